@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test lint
+
+demo: .venv/base.stamp
+	$(BIN)/mirach demo
+
+test: .venv/all.stamp
+	$(BIN)/pytest
+
+lint: .venv/all.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-%: .venv/all.stamp
+	$(BIN)/python -m benchmarks $*
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/base.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/all.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[gpu,bench,dev]'
+	touch $@ .venv/base.stamp

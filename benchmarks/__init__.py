@@ -1,0 +1,1 @@
+"""Benchmarks against peers and the hardware's limits. Run one with `make bench-NAME`."""

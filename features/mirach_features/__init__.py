@@ -1,0 +1,1 @@
+"""Features that are released one by one and executed as one plan."""

@@ -1,0 +1,1 @@
+"""Records in, rows out: validation, compilation and quantisation happen here, once."""

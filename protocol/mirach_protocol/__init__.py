@@ -1,0 +1,1 @@
+"""What crosses Mirach's boundaries: the spec, records, requests, replies and the targeting language."""

@@ -1,0 +1,92 @@
+"""What an index answers: to a search, to explain, and to a batch of records."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Funnel(msgspec.Struct):
+    """How many ads were left after each step."""
+
+    stored: int
+    active: int
+    in_flight: int
+    targeted: int
+    filtered: int
+    eligible: int
+    above_floor: int
+    returned: int
+
+
+class Reply(msgspec.Struct, repr_omit_defaults=True):
+    """The best ads first. A request with `paths` is answered in `paths` alone."""
+
+    ids: list[int]
+    scores: list[float]
+    eligible: int
+    relevance: list[float] | None = None  # with `details`
+    advertiser_ids: list[int | None] | None = None  # with `details`
+    funnel: Funnel | None = None
+    paths: "dict[str, Reply]" = {}
+
+    def to_dict(self) -> dict[str, object]:
+        """The JSON shape, without the parts that were not asked for."""
+        if self.paths:
+            return {"paths": {name: reply.to_dict() for name, reply in self.paths.items()}}
+        return {name: part for name, part in msgspec.to_builtins(self).items() if part not in (None, {})}
+
+
+class Reason(StrEnum):
+    """In the order in which they are checked."""
+
+    UNKNOWN = "unknown"
+    REJECTED = "rejected"
+    PAUSED = "paused"
+    CAMPAIGN_MISSING = "campaign_missing"
+    OUT_OF_FLIGHT = "out_of_flight"
+    TARGETING = "targeting"
+    FILTERED = "filtered"
+    EXCLUDED = "excluded"
+    BELOW_FLOOR = "below_floor"
+    CAPPED = "capped"
+    OUTRANKED = "outranked"
+    SERVED = "served"
+
+
+class ExpertShare(msgspec.Struct):
+    gate: float
+    value: float
+
+
+class Explanation(msgspec.Struct, omit_defaults=True, repr_omit_defaults=True):
+    """The first reason that an ad did not serve. With `paths`, this is the first path's, beside them all."""
+
+    ad_id: int
+    reason: Reason
+    message: str
+    clause: str | None = None  # the part of the targeting or filter that failed
+    values: dict[str, list] | None = None  # what the user or ad holds for the names in `clause`
+    rejection: str | None = None  # why the ad's latest record was rejected
+    advertiser_id: int | None = None
+    score: float | None = None
+    ecpm: float | None = None
+    relevance: float | None = None
+    experts: list[ExpertShare] = []
+    rank: int | None = None  # from 1: in the reply if served, and otherwise among all ads above the floor
+    cutoff: float | None = None  # the last score of a full reply
+    paths: "dict[str, Explanation]" = {}
+
+    @property
+    def served(self) -> bool:
+        return self.reason is Reason.SERVED
+
+
+class Rejection(msgspec.Struct):
+    position: int  # from 0, in the records given
+    reason: str
+
+
+class ApplyReport(msgspec.Struct):
+    applied: int = 0
+    stale: int = 0
+    rejected: list[Rejection] = []

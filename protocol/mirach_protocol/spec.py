@@ -1,0 +1,133 @@
+"""The index spec: one file describes an index on a laptop and in a cluster."""
+
+import re
+from collections.abc import Mapping
+from enum import IntEnum
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import yaml
+
+from mirach_protocol.errors import InvalidInput, InvalidSpec, shown
+from mirach_protocol.limits import MAX_DIM, MAX_NAME_BYTES
+from mirach_protocol.scalars import to_choice
+from mirach_protocol.schedules import CLOCK_PREFIX
+from mirach_protocol.shapes import to_shape
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)"
+
+
+class ValueType(IntEnum):
+    STRING = 0
+    INTEGER = 1
+    GEO = 2
+
+
+class Spec(msgspec.Struct, frozen=True):
+    dim: int
+    attributes: Mapping[str, ValueType]
+    labels: Mapping[str, ValueType]
+    delete_retention_s: float
+
+    def declaring(self, attributes: Mapping[str, str] | None, labels: Mapping[str, str] | None) -> "Spec":
+        """This spec with more names. A name keeps its type, since stored rules depend on it."""
+        more = parse_spec({"dim": self.dim, "attributes": attributes, "labels": labels})
+        merged = {}
+        for field in ("attributes", "labels"):
+            old, new = getattr(self, field), getattr(more, field)
+            for name in old.keys() & new.keys():
+                if old[name] != new[name]:
+                    raise InvalidSpec(f"{field}.{name}: already declared as {old[name].name.lower()}")
+            merged[field] = {**old, **new}
+        return msgspec.structs.replace(self, **merged)
+
+
+class _Spec(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    dim: int
+    attributes: dict[str, str] | None = None
+    labels: dict[str, str] | None = None
+    delete_retention: str | float | None = None
+    # These only mean something in a cluster.
+    shards: Any = None
+    replicas: Any = None
+    device: Any = None
+    resources: Any = None
+    kafka: Any = None
+    redis: Any = None
+    snapshots: Any = None
+    tls: Any = None
+    tracing: Any = None
+
+
+class _Resource(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    api_version: Literal["mirach.dev/v1alpha1"]
+    kind: Literal["RetrievalIndex"]
+    spec: _Spec
+    metadata: Any = None
+    status: Any = None
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps every key as written, so that a name such as `on` or `2024` is text, and refuses repeats."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+def parse_spec(data: object) -> Spec:
+    """From the fields under a resource's `spec`."""
+    try:
+        return _checked(to_shape(data, _Spec))
+    except InvalidInput as error:
+        raise InvalidSpec(str(error)) from None
+
+
+def read_spec(path: str | PathLike[str]) -> Spec:
+    try:
+        documents = [document for document in yaml.load_all(Path(path).read_bytes(), _Loader) if document]
+        if len(documents) != 1:
+            raise InvalidInput(f"expected one RetrievalIndex, found {len(documents)} YAML documents")
+        return _checked(to_shape(documents[0], _Resource).spec)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidSpec(f"{path}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InvalidSpec(f"{path}: {error}") from None
+
+
+def _checked(given: _Spec) -> Spec:
+    if not 1 <= given.dim <= MAX_DIM:
+        raise InvalidInput(f"dim: expected 1 to {MAX_DIM}, got {given.dim}")
+    retention = "7d" if given.delete_retention is None else given.delete_retention
+    attributes, labels = _types(given.attributes, "attributes"), _types(given.labels, "labels")
+    return Spec(given.dim, attributes, labels, _seconds(retention, "deleteRetention"))
+
+
+def _types(declared: dict[str, str] | None, place: str) -> dict[str, ValueType]:
+    types = {}
+    for name, spelling in (declared or {}).items():
+        if not name.isprintable() or not 1 <= len(name.encode()) <= MAX_NAME_BYTES or name[0] == CLOCK_PREFIX:
+            rule = f"1 to {MAX_NAME_BYTES} printable bytes, and does not begin with '{CLOCK_PREFIX}'"
+            raise InvalidInput(f"{place}: {shown(name)} cannot be a name; one has {rule}")
+        choice = to_choice(spelling, f"{place}.{name}", [kind.name.lower() for kind in ValueType])
+        types[name] = ValueType[choice.upper()]
+    return types
+
+
+def _seconds(duration: str | float, place: str) -> float:
+    if not isinstance(duration, str):
+        if duration >= 0:
+            return duration
+    elif re.fullmatch(f"({_DURATION_PART} ?)+", text := duration.strip().lower()):
+        return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
+    raise InvalidInput(f"{place}: expected seconds or a duration such as 7d or 1h30m, got {shown(duration)}")

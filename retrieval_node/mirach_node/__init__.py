@@ -1,0 +1,1 @@
+"""The shard, its query planner, and the services in front of it."""

@@ -1,0 +1,1 @@
+"""Exact, real-time ad retrieval."""
