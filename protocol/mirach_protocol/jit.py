@@ -37,7 +37,7 @@ def long_entry(function: Function) -> Function:
 
 
 class _Cache(FunctionCache):
-    """Numba notices changes to the defining file alone. This also covers the compiled code that it imports."""
+    """Numba notices changes to the defining file alone. This covers the compiled code it imports."""
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple:
         return (*super()._index_key(signature, codegen), _checksum(self._py_func.__module__))

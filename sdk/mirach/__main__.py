@@ -1,0 +1,3 @@
+from mirach.cli import main
+
+main(prog_name="mirach")

@@ -1,0 +1,45 @@
+"""The `mirach` command. Each module here is one subcommand, imported only when it is asked for."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from mirach_protocol.errors import InvalidInput
+
+_EXTRA_BY_PACKAGE = {
+    "confluent_kafka": "kafka",
+    "opentelemetry": "telemetry",
+    "prometheus_client": "telemetry",
+    "redis": "redis",
+    "torch": "gpu",
+    "triton": "gpu",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        known = name in self.list_commands(ctx)
+        return importlib.import_module(f"{__name__}.{name}").command if known else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InvalidInput as error:
+            raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            extra = _EXTRA_BY_PACKAGE.get((error.name or "").partition(".")[0])
+            if extra is None:
+                raise
+            advice = f"in Mirach's checkout, run: pip install '.[{extra}]'"
+            raise click.ClickException(f"this needs {error.name}; {advice}") from None
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="mirach")
+def main() -> None:
+    """Exact, real-time ad retrieval."""
