@@ -1,0 +1,1 @@
+"""What Mirach is measured against."""

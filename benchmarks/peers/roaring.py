@@ -1,0 +1,148 @@
+"""Matching by an inverted index of Roaring bitmaps over ad ids.
+
+No expression of the workload names an attribute twice, so the clauses of an AND need no counting: each
+attribute gives the ads that it rules out. Clauses inside a group are indexed by their place in it, and
+each shape of group is evaluated once, over bitmaps. A range costs one lookup.
+"""
+
+import bisect
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numba
+import numpy as np
+from pyroaring import BitMap
+
+from benchmarks.workload import Workload
+from benchmarks.workload.attributes import CUTS, FIRST_INTEGER, FIRST_TERM, NAMES, term_texts
+from benchmarks.workload.expressions import Expressions
+from benchmarks.workload.shapes import ROLES, SHAPES
+
+_CUTS = CUTS[:-1].tolist()
+_NONE = BitMap()
+
+
+class RoaringIndex:
+    def __init__(self, workload: Workload) -> None:
+        self._everyone = BitMap(range(workload.ads))
+        self._targeted = workload.expressions is not None
+        if workload.expressions is None:
+            return
+        expressions, text_of_ad = workload.expressions, workload.text_of_ad
+        shape_of_ad = expressions.shapes[text_of_ad]
+        self._by_shape = [_bitmap(np.flatnonzero(shape_of_ad == shape)) for shape in range(len(SHAPES))]
+        self._listing = [_listings(expressions, text_of_ad, role) for role in range(ROLES)]
+
+        owners = np.repeat(np.arange(len(expressions.shapes)), np.diff(expressions.clause_starts))
+
+        def ads_with(clauses: np.ndarray) -> BitMap:
+            has_one = np.zeros(len(expressions.shapes), bool)
+            has_one[owners[clauses]] = True
+            return _bitmap(np.flatnonzero(has_one[text_of_ad]))
+
+        required = (expressions.roles == 0) & ~expressions.negated
+        self._requiring = [ads_with(required & (expressions.attributes == at)) for at in range(len(NAMES))]
+        self._negating = [
+            ads_with((expressions.roles == role) & expressions.negated) for role in range(ROLES)
+        ]
+        # Where a user commonly holds one value, what it rules out is worked out ahead.
+        self._ruled_out = [
+            {value: ads ^ requiring for value, ads in listing.items()} if len(listing) <= len(CUTS) else {}
+            for listing, requiring in zip(self._listing[0], self._requiring, strict=True)
+        ]
+
+    def match(self, attributes: Mapping[str, Any]) -> BitMap:
+        matched = self._everyone.copy()
+        if not self._targeted:
+            return matched
+        user = [_keys(at, attributes.get(name, [])) for at, name in enumerate(NAMES)]
+        ruled_out = []
+        for keys, listing, requiring, ready in zip(
+            user, self._listing[0], self._requiring, self._ruled_out, strict=True
+        ):
+            if len(keys) == 1 and keys[0] in ready:
+                ruled_out.append(ready[keys[0]])
+            else:
+                listed = BitMap.union(_NONE, *(listing.get(key, _NONE) for key in keys))
+                listed ^= requiring
+                ruled_out.append(listed)
+        passing = []
+        for listings, negating in zip(self._listing[1:], self._negating[1:], strict=True):
+            rows = (
+                listing.get(key, _NONE) for listing, keys in zip(listings, user, strict=True) for key in keys
+            )
+            passing.append(BitMap.union(_NONE, *rows) ^ negating)
+        for shape, ads in zip(SHAPES[1:], self._by_shape[1:], strict=True):
+            ruled_out.append(ads - shape.formula(ads, *(ads & role for role in passing[: shape.clauses])))
+        matched -= BitMap.union(*ruled_out)
+        return matched
+
+
+def ids_of(bitmap: BitMap) -> np.ndarray:
+    return np.frombuffer(bitmap.to_array(), np.uint32).astype(np.int64)
+
+
+def _keys(attribute: int, values: Any) -> list[Any]:
+    values = values if isinstance(values, list) else [values]
+    if attribute < FIRST_INTEGER:
+        return values
+    return [max(bisect.bisect_right(_CUTS, value) - 1, 0) for value in values]
+
+
+def _listings(expressions: Expressions, text_of_ad: np.ndarray, role: int) -> list[dict[Any, BitMap]]:
+    """Per attribute, the ads that list each value, or each stretch of integers between two cuts."""
+    starts, ads = _invert(expressions, text_of_ad, role, FIRST_TERM[-1])
+    listings = []
+    for attribute in range(len(NAMES)):
+        first, end = FIRST_TERM[attribute : attribute + 2]
+        terms = first + np.flatnonzero(np.diff(starts[first : end + 1]))
+        postings = (ads[starts[term] : starts[term + 1]] for term in terms.tolist())
+        if attribute < FIRST_INTEGER:
+            listings.append(
+                dict(zip(term_texts().take(terms).to_pylist(), map(_bitmap, postings), strict=True))
+            )
+        else:
+            listings.append(_by_stretch((terms - first).tolist(), postings))
+    return listings
+
+
+def _by_stretch(ranges: list[int], postings: Iterator[np.ndarray]) -> dict[Any, BitMap]:
+    entering_or_leaving = defaultdict(list)
+    for term, ads in zip(ranges, postings, strict=True):
+        for cut in divmod(term, len(CUTS)):
+            entering_or_leaving[cut].append(ads)
+    stretches, inside = {}, _NONE
+    for cut in range(len(_CUTS)):
+        if cut in entering_or_leaving:
+            inside = inside ^ _bitmap(np.sort(np.concatenate(entering_or_leaving[cut])))
+        stretches[cut] = inside
+    return stretches
+
+
+def _bitmap(ids: np.ndarray) -> BitMap:
+    return BitMap(array("I", ids.astype(np.uint32, copy=False).tobytes()))
+
+
+@numba.njit(cache=True)
+def _invert(
+    expressions: Expressions, text_of_ad: np.ndarray, role: int, terms: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A counting sort: `ads[starts[term] : starts[term + 1]]` list the term in that role, ascending."""
+    shapes, clause_starts, _, _, roles, term_starts, listed = expressions
+    ends, ads = np.zeros(terms + 1, np.int64), np.empty(0, np.uint32)
+    for filling in (False, True):
+        for ad, text in enumerate(text_of_ad):
+            if role > 0 and shapes[text] == 0:
+                continue
+            for clause in range(clause_starts[text], clause_starts[text + 1]):
+                if roles[clause] == role:
+                    for at in range(term_starts[clause], term_starts[clause + 1]):
+                        if filling:
+                            ads[ends[listed[at] + 1]] = ad
+                        ends[listed[at] + 1] += 1
+        if not filling:
+            ads = np.empty(ends.sum(), np.uint32)
+            ends = np.cumsum(ends) - ends
+    return ends, ads
