@@ -20,7 +20,11 @@ _compiled_files: dict[str, set[str]] = {}
 def inner(function: Function) -> Function:
     """For a function that only compiled code calls."""
     _note(function)
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    # Left alone, Numba compiles the function again for each constant that it is called with.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(numba.types.unliteral, args)), kws)
+    return dispatcher
 
 
 def entry(function: Function, nogil: bool = False) -> Function:

@@ -4,6 +4,7 @@ MAX_ID = 2**63 - 1
 MAX_DIM = 1024
 MAX_K = 16_384
 MAX_EXPERTS = 16
+MAX_NAMES = 10_000  # attributes, or labels
 MAX_NAME_BYTES = 255
 
 MAX_EXPRESSION_BYTES = 1 << 20

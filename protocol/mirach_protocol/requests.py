@@ -162,7 +162,7 @@ def _overridden(base: Path, given: _Path) -> Path:
         path.now_us = to_time_us(given.now, "now")
     if given.time_zone is not None:
         path.time_zone = to_zone_name(given.time_zone, "time_zone")
-    if given.filter is not None:
+    if given.filter and not given.filter.isspace():
         path.filters = (*base.filters, given.filter)
     if given.exclude is not None:
         lists = (_ids(getattr(given.exclude, kind), f"exclude.{kind}") for kind in _Exclude.__struct_fields__)

@@ -11,7 +11,7 @@ import msgspec
 import yaml
 
 from mirach_protocol.errors import InvalidInput, InvalidSpec, shown
-from mirach_protocol.limits import MAX_DIM, MAX_NAME_BYTES
+from mirach_protocol.limits import MAX_DIM, MAX_NAME_BYTES, MAX_NAMES
 from mirach_protocol.scalars import to_choice
 from mirach_protocol.schedules import CLOCK_PREFIX
 from mirach_protocol.shapes import to_shape
@@ -43,6 +43,10 @@ class Spec(msgspec.Struct, frozen=True):
                     raise InvalidSpec(f"{field}.{name}: already declared as {old[name].name.lower()}")
             merged[field] = {**old, **new}
         return msgspec.structs.replace(self, **merged)
+
+    def __post_init__(self) -> None:
+        if max(len(self.attributes), len(self.labels)) > MAX_NAMES:
+            raise InvalidSpec(f"too many attributes or labels; the limit is {MAX_NAMES:,} of each")
 
 
 class _Spec(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):

@@ -1,0 +1,1 @@
+"""The targeting language: text in, programs out. `program` describes the compiled form."""
