@@ -1,0 +1,1 @@
+"""The compiled code that runs a plan. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Point-in-time training data from Parquet and CSV logs."""

@@ -1,0 +1,94 @@
+"""Logs as tables, from CSV or Parquet files or from memory, with their columns found by name."""
+
+import csv
+import io
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from mirach_protocol.errors import InvalidInput, unknown
+
+Source: TypeAlias = str | PathLike[str] | pa.Table | dict[str, Any]  # or a pandas or Polars data frame
+
+
+class Table:
+    """A CSV file's cells stay text, so that `01234` keeps its zero and a long id is never rounded."""
+
+    data: pa.Table
+
+    def __init__(self, source: Source, role: str) -> None:
+        self.name = str(source) if isinstance(source, str | PathLike) else role
+        try:
+            if not isinstance(source, str | PathLike):
+                self.data = pa.table(source)
+            elif Path(source).is_dir() or Path(source).suffix.lower() in (".parquet", ".pq"):
+                self.data = pyarrow.parquet.read_table(source)
+            else:
+                self.data = _read_csv(Path(source))
+        except UnicodeError:
+            raise InvalidInput(
+                f"{self.name}: not UTF-8 text; save it as UTF-8, or name it .parquet"
+            ) from None
+        except (OSError, pa.ArrowException, csv.Error) as error:
+            raise InvalidInput(f"{self.name}: {error}") from None
+        names = self.data.column_names
+        if repeated := [name for at, name in enumerate(names) if name in names[:at]]:
+            raise InvalidInput(f"{self.name}: two columns are named {repeated[0]!r}")
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, or else the only one that differs from it in letter case."""
+        names = self.data.column_names
+        alike = [name] if name in names else [each for each in names if each.casefold() == name.casefold()]
+        return alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str) -> str:
+        if (found := self.find(name)) is None:
+            listed = ", ".join(self.data.column_names[:20])[:300]
+            raise InvalidInput(
+                f"{self.name}: {unknown('column', name, self.data.column_names)} (it has {listed})"
+            )
+        return found
+
+    def column(self, name: str) -> pa.Array:
+        column = self.data[name]
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        is_text = pa.types.is_string(column.type) or pa.types.is_string_view(column.type)
+        return (column.cast(pa.large_string()) if is_text else column).combine_chunks()
+
+    def error(self, row: int, cause: object) -> InvalidInput:
+        """Rows count from 1, after any header and without blank ones."""
+        return InvalidInput(f"{self.name}: row {row + 1}: {cause}")
+
+
+def _read_csv(path: Path) -> pa.Table:
+    with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", newline="") as text:
+        skipped, header = next(
+            ((at, line) for at, line in enumerate(text) if line.strip(" \t\r\n,;")), (0, "")
+        )
+    if not header:
+        raise pa.ArrowInvalid("the file is empty; expected a header line")
+    delimiter = max(",;\t|", key=header.count)
+    names = [name.strip() for name in next(csv.reader([header], delimiter=delimiter, skipinitialspace=True))]
+    names = [name or f"unnamed {at}" for at, name in enumerate(names)]
+    table = pyarrow.csv.read_csv(
+        pa.input_stream(path),
+        pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    is_blank = pa.scalar(True)
+    for column in columns:
+        is_blank = pc.and_(is_blank, column.is_null())
+    return pa.Table.from_arrays(columns, names).filter(pc.invert(is_blank))

@@ -1,0 +1,98 @@
+"""What a plan gives: arrays for a model, values by name, and the reason for each one that is missing."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mirach_features.kernel.words import MISSING
+from mirach_protocol.errors import unknown
+
+if TYPE_CHECKING:
+    from mirach_features.plan.plan import Plan
+
+NO_VALUE = "no value"
+RUN_FAILURE = "a field that is read as a number holds text, or arithmetic has no finite result"
+
+
+class Batch:
+    """One row a request. A missing number is NaN, and a missing category is -1.
+
+    `numbers` (float64) and `categories` (int64) hold the features of each kind side by side, in the plan's
+    order. `store_errors` says, by row, where the store did not answer.
+    """
+
+    def __init__(
+        self, plan: "Plan", words: np.ndarray, failed: np.ndarray | None, store_errors: Mapping[int, str]
+    ) -> None:
+        self.plan, self.store_errors = plan, store_errors
+        self.numbers = words[:, : plan.linked.number_words].view(np.float64)
+        self.categories = words[:, plan.linked.number_words :]
+        self._failed = failed
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A view: [rows], or [rows, size] for a sequence."""
+        if (position := self.plan.positions.get(name)) is None:
+            raise KeyError(self.plan.unavailable.get(name) or unknown("feature", name, self.plan.names))
+        linked = self.plan.linked
+        start, width = linked.starts[position], linked.widths[position]
+        array = self.numbers
+        if start >= linked.number_words:
+            array, start = self.categories, start - linked.number_words
+        return array[:, start : start + width] if self.plan.root(name).node.op == "last" else array[:, start]
+
+    def row(self, index: int) -> "Values":
+        return Values(self, range(len(self))[index])
+
+    def failure_counts(self, rows: Any = slice(None)) -> dict[str, int]:
+        """In how many of these rows each feature failed, or lacked the store."""
+        if self._failed is None:
+            return {}
+        starts = self.plan.linked.starts
+        in_row = np.argsort(starts, kind="stable")
+        counts = np.maximum.reduceat(self._failed[rows], starts[in_row], axis=1).sum(axis=0)
+        return {self.plan.names[in_row[at]]: int(counts[at]) for at in np.flatnonzero(counts)}
+
+
+class Values(Mapping[str, Any]):
+    """One request's features by name: a float, an int for a category, a list, or None where missing."""
+
+    def __init__(self, batch: Batch, row: int) -> None:
+        self.plan = batch.plan
+        self.numbers, self.categories = batch.numbers[row], batch.categories[row]
+        self.store_error = batch.store_errors.get(row)
+        self._batch, self._row = batch, row
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.plan.unavailable:
+            return None
+        value = self._batch[name][self._row].tolist()
+        return list(map(_present, value)) if isinstance(value, list) else _present(value)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.plan.names, *self.plan.unavailable])
+
+    def __len__(self) -> int:
+        return len(self.plan.names) + len(self.plan.unavailable)
+
+    def __repr__(self) -> str:
+        return f"Values({dict(self)}, failures={self.failures})"
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The features that should have had a value, with what went wrong."""
+        failed = self._batch.failure_counts([self._row])
+        return self.plan.unavailable | dict.fromkeys(failed, self.store_error or RUN_FAILURE)
+
+    @property
+    def missing(self) -> dict[str, str]:
+        """`failures`, and the features that simply have no value for this request."""
+        return {name: NO_VALUE for name, value in self.items() if value is None} | self.failures
+
+
+def _present(value: float) -> float | None:
+    return None if (math.isnan(value) if isinstance(value, float) else value == MISSING) else value

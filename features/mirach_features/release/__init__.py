@@ -1,0 +1,1 @@
+"""Checking features on samples, and releasing them one by one."""

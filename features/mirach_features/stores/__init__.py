@@ -1,0 +1,1 @@
+"""Where profiles, histories and the registry are kept, and how they are encoded."""

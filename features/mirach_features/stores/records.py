@@ -1,0 +1,84 @@
+"""The records that feed a store: an event, a change to a profile, or the deletion of a user."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from mirach_features import limits
+from mirach_features.kernel.words import MISSING, NEVER
+from mirach_features.stores.cells import category_of, field_hash, to_cells
+from mirach_protocol.errors import InvalidInput, shown
+from mirach_protocol.scalars import to_choice, to_time_us
+from mirach_protocol.shapes import to_shape
+
+Row = list[int]  # as kernel/rows.py lays it out, before it is sealed
+
+
+class Record(msgspec.Struct):
+    type: str
+    user: str
+    time_us: int
+    rows: list[Row]
+
+
+class _Record(msgspec.Struct, forbid_unknown_fields=True):
+    user: Any
+    type: str | None = None
+    time: Any = None
+    id: Any = None
+    fields: dict[str, Any] | None = None
+    clear: list[str] | None = None
+
+
+def parse_record(data: object, sent_us: int) -> Record:
+    """A deletion without a time happens at `sent_us`. Others need one, or a repeat would look new."""
+    given = to_shape(data, _Record)
+    kind = to_choice(given.type or "event", "type", ("event", "profile", "delete"))
+    user, fields = to_user(given.user), given.fields or {}
+    if given.time is None and kind != "delete":
+        raise InvalidInput("time is required")
+    time_us = sent_us if given.time is None else to_time_us(given.time, "time")
+    for name, kinds in (("id", ["event"]), ("clear", ["profile"]), ("fields", ["event", "profile"])):
+        if kind not in kinds and getattr(given, name) is not None:
+            raise InvalidInput(f"{name}: a record of type {kind} has none")
+    most = limits.MAX_EVENT_FIELDS if kind == "event" else limits.MAX_PROFILE_FIELDS
+    if (count := len(fields) + len(given.clear or ())) > most:
+        raise InvalidInput(f"{count:,} fields; the limit is {most:,}")
+    if kind == "event":
+        try:
+            event_id = category_of(given.id)
+        except InvalidInput as error:
+            raise InvalidInput(f"id: {error}") from None
+        return Record(kind, user, time_us, [_row(kind, fields.items(), time_us, event_id)])
+    rows = [_row(kind, [item], time_us, field_hash(kind, item[0])) for item in fields.items()]
+    rows = [row for row in rows if row[2]]
+    rows += [[time_us, field_hash(kind, name), 0] for name in given.clear or ()]
+    return Record(kind, user, time_us, rows)
+
+
+def request_row(fields: Mapping[str, Any], wanted: Iterable[str]) -> Row:
+    return _row("request", [(name, fields[name]) for name in wanted if name in fields], NEVER, MISSING)
+
+
+def to_user(value: object) -> str:
+    if isinstance(value, int | np.integer) and not isinstance(value, bool) and abs(int(value)) < 2**256:
+        return str(value)
+    if isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= limits.MAX_USER_BYTES:
+        return value
+    raise InvalidInput(
+        f"user: expected a whole number, or 1 to {limits.MAX_USER_BYTES} bytes of printable text"
+    )
+
+
+def _row(source: str, fields: Iterable[tuple[str, Any]], time_us: int, row_id: int) -> Row:
+    row = [time_us, row_id, 0]
+    for name, value in fields:
+        try:
+            for tag, word in to_cells(value):
+                row += (field_hash(source, name) | tag, word)
+        except InvalidInput as error:
+            raise InvalidInput(f"field {shown(name)}: {error}") from None
+    row[2] = (len(row) - 3) // 2
+    return row
