@@ -41,7 +41,7 @@ class FactPacker:
         self._encode = msgspec.msgpack.Encoder().encode
         msgspec.msgpack.Decoder(self._shape)  # makes msgspec analyse the shape once, rather than per call
 
-    def pack(self, facts: Mapping[str, Any], ignore_undeclared: bool = False, **trusted: int) -> bytes:
+    def pack(self, facts: Mapping[str, Any], ignore_undeclared: bool = False) -> bytes:
         try:
             typed: dict[str, Any] = msgspec.convert(facts, self._shape)
             if len(typed) != len(facts) and not ignore_undeclared:
@@ -49,7 +49,7 @@ class FactPacker:
         except (msgspec.ValidationError, UnicodeError):
             typed = self._coerced(facts, ignore_undeclared)
         try:
-            packed = self._encode(typed | trusted if trusted else typed)
+            packed = self._encode(typed)
         except UnicodeError:
             raise InvalidInput(f"{self._noun}s: a value is not valid Unicode") from None
         if len(packed) > MAX_VALUES:

@@ -1,6 +1,7 @@
 """The part of MessagePack that programs and facts use, for compiled code. Python uses msgspec."""
 
 import numpy as np
+from numba import int8, int64
 
 from mirach_protocol.jit import inner
 from mirach_protocol.memory import move
@@ -15,11 +16,11 @@ def read_token(data: np.ndarray, at: int) -> tuple[int, int, int]:
 
     A string's bytes come just before its end; an array's or map's items come after it.
     """
-    tag = np.int64(data[at])
+    tag = int64(data[at])
     if 0xA0 <= tag < 0xC0:
         return STRING, tag - 0xA0, at + 1 + tag - 0xA0
     if tag < 0x80 or tag >= 0xE0:
-        return INTEGER, np.int64(np.int8(tag)), at + 1
+        return INTEGER, int64(int8(tag)), at + 1
     if tag < 0xA0:
         return (MAP if tag < 0x90 else ARRAY), tag & 15, at + 1
     if tag <= PACKED_TRUE:
@@ -34,7 +35,7 @@ def read_token(data: np.ndarray, at: int) -> tuple[int, int, int]:
         kind, size = (ARRAY if tag <= 0xDD else MAP), 2 << (tag & 1)
     value = -1 if 0xD0 <= tag <= 0xD3 and data[at + 1] >= 0x80 else 0
     for offset in range(size):
-        value = value << 8 | np.int64(data[at + 1 + offset])
+        value = value << 8 | int64(data[at + 1 + offset])
     return kind, value, at + 1 + size + (value if kind == STRING else 0)
 
 
@@ -49,7 +50,7 @@ def write_integer(out: np.ndarray, at: int, value: int) -> int:
 
 @inner
 def write_float(out: np.ndarray, at: int, value: float) -> int:
-    return _write(out, at, 0xCB, np.float64(value).view(np.int64), 8)
+    return _write(out, at, 0xCB, int64(np.float64(value).view(np.int64)), 8)
 
 
 @inner

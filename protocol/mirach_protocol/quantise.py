@@ -1,6 +1,7 @@
 """Vectors to INT8. A vector stands for `rounded * peak / 127`, where its peak is max|x|."""
 
 import numpy as np
+from numba import int32
 
 from mirach_protocol.jit import entry
 
@@ -18,13 +19,13 @@ def _quantise(vectors: np.ndarray, rounded: np.ndarray, peaks: np.ndarray) -> bo
     finite = True
     for row in range(len(vectors)):
         # Magnitudes order as their bits do, with NaN on top, and an integer maximum vectorises.
-        bits = np.int32(0)
+        bits = int32(0)
         for at in range(vectors.shape[1]):
-            magnitude = np.int32(np.float32(vectors[row, at]).view(np.int32) & 0x7FFFFFFF)
+            magnitude = int32(np.float32(vectors[row, at]).view(np.int32) & 0x7FFFFFFF)
             bits = magnitude if magnitude > bits else bits
         peaks[row] = np.int32(bits).view(np.float32)
         finite &= bits < 0x7F800000
         peak = np.float64(peaks[row]) if 0 < bits < 0x7F800000 else np.inf
         for at in range(vectors.shape[1]):
-            rounded[row, at] = np.int32(np.rint(np.float64(vectors[row, at]) * 127.0 / peak))
+            rounded[row, at] = int32(np.rint(np.float64(vectors[row, at]) * 127.0 / peak))
     return finite

@@ -28,6 +28,7 @@ class Reply(msgspec.Struct, repr_omit_defaults=True):
     advertiser_ids: list[int | None] | None = None  # with `details`
     funnel: Funnel | None = None
     paths: "dict[str, Reply]" = {}
+    staleness_s: float | None = None  # from a Kafka-fed node: changes older than this are all applied
 
     def to_dict(self) -> dict[str, object]:
         """The JSON shape, without the parts that were not asked for."""
@@ -45,6 +46,7 @@ class Reason(StrEnum):
     CAMPAIGN_MISSING = "campaign_missing"
     OUT_OF_FLIGHT = "out_of_flight"
     TARGETING = "targeting"
+    OUT_OF_SCHEDULE = "out_of_schedule"
     FILTERED = "filtered"
     EXCLUDED = "excluded"
     BELOW_FLOOR = "below_floor"
@@ -79,6 +81,17 @@ class Explanation(msgspec.Struct, omit_defaults=True, repr_omit_defaults=True):
     @property
     def served(self) -> bool:
         return self.reason is Reason.SERVED
+
+
+class Stats(msgspec.Struct):
+    backend: str
+    ads: int
+    campaigns: int
+    expressions: int  # distinct ones
+    remembered_deletes: int
+    vector_bytes: int  # vectors, with their scales, biases and prices
+    targeting_bytes: int  # expressions, and the index over them
+    other_bytes: int  # ids, versions, labels, flights, campaigns and remembered deletes
 
 
 class Rejection(msgspec.Struct):

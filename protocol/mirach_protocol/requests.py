@@ -10,7 +10,7 @@ from mirach_protocol import limits
 from mirach_protocol.errors import InvalidInput, InvalidRequest, shown
 from mirach_protocol.scalars import to_choice, to_floor, to_id, to_time_us
 from mirach_protocol.schedules import to_zone_name
-from mirach_protocol.shapes import to_shape
+from mirach_protocol.shapes import plain, to_shape
 from mirach_protocol.vectors import expert_matrix, vector_bytes
 
 RANKINGS = ("ecpm", "relevance")
@@ -57,6 +57,7 @@ class Request(msgspec.Struct):
 
     paths: list[Path]
     names: list[str]
+    allow_partial: bool  # a router may answer without a shard that is down
 
 
 class _Experts(msgspec.Struct, forbid_unknown_fields=True):
@@ -91,6 +92,7 @@ class _Path(msgspec.Struct, forbid_unknown_fields=True):
 
 class _Request(_Path):
     paths: dict[str, _Path] | None = None
+    allow_partial: bool | None = None
 
 
 _UNSET: Any = None
@@ -104,7 +106,7 @@ def parse_request(data: object) -> Request:
         _check_sizes(given)
         base = _overridden(_DEFAULTS, given)
         if not given.paths:
-            return Request([_complete(base)], [])
+            return Request([_complete(base)], [], given.allow_partial is True)
     except InvalidInput as error:
         raise InvalidRequest(str(error)) from None
     paths = []
@@ -113,7 +115,14 @@ def parse_request(data: object) -> Request:
             paths.append(_complete(_overridden(base, overrides)))
         except InvalidInput as error:
             raise InvalidRequest(f"{path_place(name)}{error}") from None
-    return Request(paths, list(given.paths))
+    return Request(paths, list(given.paths), given.allow_partial is True)
+
+
+def parse_ad_id(given: object) -> int:
+    try:
+        return to_id("" if given is None else plain(given), "ad_id")
+    except InvalidInput as error:
+        raise InvalidRequest(str(error)) from None
 
 
 def path_place(name: str) -> str:

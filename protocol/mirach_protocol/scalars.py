@@ -25,6 +25,8 @@ def to_id(value: object, place: str) -> int:
         return ABSENT
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 40:
         return to_id(int(value), place)
+    if isinstance(value, float) and value.is_integer() and 0 <= value < 2**53:  # so nothing was rounded
+        return int(value)
     raise InvalidInput(f"{place}: expected a whole number from 0 to 2^63-1, got {shown(value)}")
 
 

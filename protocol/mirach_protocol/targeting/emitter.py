@@ -30,7 +30,10 @@ def emit(
 
 @inner
 def _regroup(nodes: np.ndarray, count: int) -> int:
-    """Sets each inner node's `group`: itself, or the ancestor that takes its children. Returns the root's size."""
+    """Sets each inner node's `group`: itself, or the ancestor that takes its children.
+
+    Returns the number of items at the root.
+    """
     root_size = 0
     for index in range(count):
         node, group = nodes[index], _ROOT

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from mirach_protocol.jit import inner
 from mirach_protocol.memory import compare
@@ -37,7 +38,7 @@ def find_name(names: Names, text: np.ndarray, start: int, length: int) -> tuple[
         if order == 0:
             order = compare(text, start, names.data, name.start, length)
         if order == 0:
-            return np.int64(name.number), np.int64(name.type)
+            return int64(name.number), int64(name.type)
         if order < 0:
             high = middle
         else:

@@ -9,6 +9,7 @@
 """
 
 import numpy as np
+from numba import int64
 
 from mirach_protocol.jit import inner
 from mirach_protocol.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_VALUES
@@ -92,7 +93,7 @@ def _add(nodes: np.ndarray, count: int, parent: int, kind: int, nots: int) -> in
 def _operator(text: np.ndarray, at: int) -> tuple[int, int, int]:
     """(`in`, `within` or 0; 1 if negated; the position after the '[', or of what stands in its way)."""
     word, after = read_keyword(text, at)
-    negated = np.int64(word == _NOT)
+    negated = int64(word == _NOT)
     if negated:
         at = after
         word, after = read_keyword(text, at)

@@ -1,6 +1,7 @@
 """Words, quoted strings and numbers. Each function takes a position and returns a later one, or a fault."""
 
 import numpy as np
+from numba import int64, uint64
 
 from mirach_protocol.jit import inner
 from mirach_protocol.targeting import faults
@@ -17,7 +18,7 @@ def keyword(word: str) -> int:
 
 @inner
 def peek(text: np.ndarray, at: int) -> int:
-    return np.int64(text[np.uint64(at)]) if at < len(text) else PREPARED
+    return int64(text[uint64(at)]) if at < len(text) else PREPARED
 
 
 @inner
@@ -42,7 +43,7 @@ def read_keyword(text: np.ndarray, at: int) -> tuple[int, int]:
     end, word = word_end(text, at), 0
     if end - at < 8:
         for position in range(at, end):
-            word = word << 8 | np.int64(text[position]) | 32
+            word = word << 8 | int64(text[position]) | 32
     return word, skip_space(text, end)
 
 

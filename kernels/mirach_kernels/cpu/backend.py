@@ -1,0 +1,52 @@
+"""Hands a batch to the kernel, on the caller's thread and on as many more as the work deserves."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+
+from mirach_kernels.batch import Batch, Ranking
+from mirach_kernels.cpu.scratch import new_scratch
+from mirach_kernels.cpu.search import COUNTERS, search
+from mirach_kernels.cpu.selection import new_selections
+from mirach_kernels.tables import Changes, Tables
+
+_PAGES_PER_THREAD = 1024  # less is done before another thread has woken
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, threads: int | None) -> None:
+        self._threads = threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
+        self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "mirach-kernel")
+        self._local = threading.local()
+
+    def update(self, tables: Tables, changes: Changes) -> None:
+        self._tables = tables
+
+    def search(self, batch: Batch) -> list[Ranking]:
+        tables, selections = self._tables, new_selections(batch.paths)
+        threads = min(self._threads, 1 + tables.page_count * len(batch.users) // _PAGES_PER_THREAD)
+        failing = np.empty(batch.words, np.uint32)
+        pacing = np.empty((len(batch.users), tables.campaign_count), np.float32)
+        task_pages = min(max(tables.page_count // (32 * threads), 64), 1024)
+        shared = (tables, batch, np.zeros(COUNTERS, np.int64), failing, pacing, selections, task_pages)
+        for _ in range(threads - 1):
+            self._pool.submit(self._work, batch, shared)
+        self._work(batch, shared)
+        return [
+            Ranking(selections.candidates[first : first + count], eligible, counted)
+            for _, count, eligible, counted, first, *_ in selections.state.tolist()
+        ]
+
+    def _work(self, batch: Batch, shared: tuple[Any, ...]) -> None:
+        steps, users = len(batch.steps), len(batch.users)
+        scratch = getattr(self._local, "scratch", None)
+        if scratch is None or len(scratch.cursors) < steps or len(scratch.experts.mixtures) < users:
+            scratch = self._local.scratch = new_scratch(
+                2 * steps + 8192, max(users, 32), batch.experts.shape[1]
+            )
+        search(*shared, scratch)

@@ -1,0 +1,154 @@
+"""From the programs' results to a short list of eligible slots, which is scored while it is cached."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import int32, int64, uint32, uint64
+
+from mirach_kernels.batch import NO_PROGRAM, Batch
+from mirach_kernels.cpu.codegen import inlined, kernel
+from mirach_kernels.cpu.gathers import append_slots, page_bits, prefetch
+from mirach_kernels.tables import PAGE_SLOTS, SEGMENT_ITEMS, Tables
+
+LIST_SLOTS = 2048
+LIST_ROOM = LIST_SLOTS + 4 * PAGE_SLOTS  # for the last page, and for reading ahead
+_AHEAD = 48
+_SMALLEST_PACING = 1e-30
+
+
+class Listing(NamedTuple):
+    """Each array has LIST_ROOM elements."""
+
+    slots: np.ndarray  # uint32
+    paths: np.ndarray  # int32: a bit for each of the user's paths on which the ad is eligible
+    pacing: np.ndarray  # float32
+    labels: np.ndarray  # uint32
+    campaigns: np.ndarray  # uint32
+    advertisers: np.ndarray  # uint32
+    with_flight: np.ndarray  # uint32: places in this listing
+
+
+@inlined
+def _fails(failing: np.ndarray, first_word: int, item: int) -> int:
+    return int32(failing[uint64(first_word + (item >> 5))] >> (item & 31) & 1)
+
+
+@kernel
+def pace_campaigns(
+    campaigns: np.ndarray,
+    user: np.record,
+    failing: np.ndarray,
+    first_word: int,
+    first: int,
+    end: int,
+    out: np.ndarray,
+) -> None:
+    """Folds each campaign's status, flight and targeting into one multiplier: 0 if it may not serve."""
+    now_us, ignores_flights = user.now_us, user.check_flights == 0
+    for number in range(uint64(first), uint64(end)):
+        campaign = campaigns[number]
+        serves = (campaign.start_us <= now_us) & (now_us < campaign.end_us) | ignores_flights
+        serves &= (campaign.pacing > 0) & (_fails(failing, first_word, campaign.expression) == 0)
+        out[number] = (campaign.pacing + _SMALLEST_PACING) * serves
+
+
+@kernel
+def list_targeted(
+    tables: Tables, failing: np.ndarray, first_word: int, page: int, end_page: int, slots: np.ndarray
+) -> tuple[int, int]:
+    """Lists serving ads whose own targeting holds, until the list is full. Returns (count, next page)."""
+    count, pages, expressions = 0, tables.pages, tables.expressions
+    while page < end_page and count < LIST_SLOTS:
+        header = pages[uint64(page)]
+        segment_word = first_word + header.segment * (SEGMENT_ITEMS // 32)
+        passing = header.serving & ~page_bits(failing, segment_word, expressions, page * PAGE_SLOTS)
+        count = append_slots(slots, count, page * PAGE_SLOTS, passing)
+        page += 1
+    return count, page
+
+
+@kernel
+def keep_eligible(
+    tables: Tables,
+    batch: Batch,
+    user: np.record,
+    failing: np.ndarray,
+    pacing: np.ndarray,
+    listing: Listing,
+    count: int,
+) -> int:
+    """Applies campaigns, flights, filters and exclusions. Returns how many ads are left on some path."""
+    slots, paths, controls = listing.slots, listing.paths, tables.controls
+    every_path = int32((1 << user.end_path - user.first_path) - 1)
+    kept, timed = uint64(0), uint64(0)
+    for at in range(_AHEAD):
+        prefetch(controls, slots[at])
+    for at in range(uint64(count)):
+        prefetch(controls, slots[at + uint64(_AHEAD)])
+        slot = slots[at]
+        ad = controls[slot]
+        multiplier = pacing[uint32(ad.campaign)]
+        slots[kept], paths[kept], listing.pacing[kept] = slot, every_path, multiplier
+        listing.labels[kept], listing.campaigns[kept], listing.advertisers[kept] = (
+            ad.labels,
+            ad.campaign,
+            ad.advertiser,
+        )
+        listing.with_flight[timed] = kept
+        timed += uint64((ad.has_flight != 0) & (multiplier > 0))
+        kept += uint64(multiplier > 0)
+
+    thinned = user.check_flights != 0 and timed > 0
+    if thinned:
+        _check_flights(tables.flights, user.now_us, listing, timed)
+    for column in range(4):
+        items = (listing.labels, slots, listing.campaigns, listing.advertisers)[column]
+        thinned |= _check_programs(batch, user, column, failing, items, paths, kept)
+    if not thinned:
+        return int64(kept)
+    left = uint64(0)
+    for at in range(kept):
+        bits = paths[at]
+        slots[left], paths[left], listing.pacing[left] = slots[at], bits, listing.pacing[at]
+        left += uint64(bits != 0)
+    return int64(left)
+
+
+@inlined
+def _check_flights(flights: np.ndarray, now_us: int, listing: Listing, count: int) -> None:
+    slots, places = listing.slots, listing.with_flight
+    for at in range(count):
+        prefetch(flights, slots[places[at + uint64(_AHEAD)]])
+        flight = flights[slots[places[at]]]
+        listing.paths[places[at]] *= (flight.start_us <= now_us) & (now_us < flight.end_us)
+
+
+@inlined
+def _check_programs(
+    batch: Batch,
+    user: np.record,
+    column: int,
+    failing: np.ndarray,
+    items: np.ndarray,
+    paths: np.ndarray,
+    count: int,
+) -> bool:
+    """Runs each distinct program of one kind once, for all the paths that have it."""
+    done = 0
+    for first in range(user.end_path - user.first_path):
+        program = program_of(batch.paths[user.first_path + first], column)
+        if program == NO_PROGRAM or done >> first & 1:
+            continue
+        sharing = 0
+        for other in range(first, user.end_path - user.first_path):
+            sharing |= (program_of(batch.paths[user.first_path + other], column) == program) << other
+        done |= sharing
+        first_word = batch.programs[program].first_word
+        for at in range(count):
+            paths[at] &= ~(int32(sharing) & -_fails(failing, first_word, int64(items[at])))
+    return done != 0
+
+
+@inlined
+def program_of(path: np.record, column: int) -> int:
+    return (path.filter, path.excluded_ads, path.excluded_campaigns, path.excluded_advertisers)[column]

@@ -1,0 +1,148 @@
+"""The best K of a stream. Candidates pile up in a buffer; when it is full, the best K stay and raise the bar.
+
+A cap is exact the same way: an ad that loses its place to K others, or to `cap` of its advertiser's, can
+never win it back. Threads share one buffer a path, and so one bar.
+"""
+
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import int64, uint64
+
+from mirach_kernels.batch import CANDIDATE
+from mirach_kernels.cpu.codegen import inlined, kernel
+
+# Columns of `Selections.state`. A row fills one cache line.
+LOCK, COUNT, ELIGIBLE, COUNTED, FIRST, ROOM, FIRST_TALLY, TALLY_MASK = range(8)
+STATE_COLUMNS = 8
+TALLY = np.dtype([("advertiser", "i4"), ("count", "i4"), ("last", "i4")])
+
+
+class Selections(NamedTuple):
+    state: np.ndarray  # int64 [paths, STATE_COLUMNS]
+    candidates: np.ndarray  # CANDIDATE: for each path its bar, at FIRST - 1, and then its buffer
+    tallies: np.ndarray  # TALLY: for each capped path, a hash table of the advertisers that were kept
+
+
+def new_selections(paths: np.ndarray) -> Selections:
+    state, bars, used, tallies = [], [], 0, 0
+    for *_, k, cap, _, counts, _, bar_score, bar_relevance, bar_id in paths.tolist():
+        room, tally_room = k + max(k, 32), 4 << k.bit_length() - 1 if cap and k else 1
+        state.append((0, 0, 0, 0, used + 1, room, tallies, tally_room - 1))
+        bars.append(
+            (used, (bar_score, bar_relevance, bar_id, 0) if counts else (-inf if k else inf, 0, 0, 0))
+        )
+        used, tallies = used + 1 + room, tallies + tally_room
+    candidates = np.empty(used, CANDIDATE)
+    for place, bar in bars:
+        candidates[place] = bar
+    return Selections(np.array(state), candidates, np.zeros(tallies, TALLY))
+
+
+@inlined
+def _fields(candidate: np.record) -> Any:
+    return candidate.score, candidate.relevance, candidate.id, candidate.advertiser
+
+
+@inlined
+def _beats(left: Any, right: Any) -> bool:
+    if left[0] != right[0]:
+        return left[0] > right[0]
+    return left[1] > right[1] if left[1] != right[1] else left[2] < right[2]
+
+
+@inlined
+def _write(candidate: np.record, fields: Any) -> None:
+    candidate.score, candidate.relevance, candidate.id, candidate.advertiser = fields
+
+
+@kernel
+def offer(
+    selections: Selections, number: int, path: np.record, offered: np.ndarray, stack: np.ndarray
+) -> None:
+    """The caller holds the path's lock."""
+    state, candidates = selections.state[number], selections.candidates
+    for at in range(len(offered)):
+        ad = _fields(offered[at])
+        if not _beats(ad, _fields(candidates[state[FIRST] - 1])):
+            continue
+        if path.counts:
+            state[COUNTED] += 1
+            continue
+        if path.cap and ad[3]:
+            tally = selections.tallies[_find_tally(selections.tallies, state, ad[3])]
+            if tally.count == path.cap and not _beats(ad, _fields(candidates[state[FIRST] + tally.last])):
+                continue
+        _write(candidates[state[FIRST] + state[COUNT]], ad)
+        state[COUNT] += 1
+        if state[COUNT] == state[ROOM]:
+            keep_best(selections, number, path, path.cap != 0, stack)
+
+
+@kernel
+def keep_best(
+    selections: Selections, number: int, path: np.record, in_order: bool, stack: np.ndarray
+) -> None:
+    state, tallies = selections.state[number], selections.tallies
+    ads = selections.candidates[state[FIRST] : state[FIRST] + state[COUNT]]
+    _partial_sort(ads, len(ads) if path.cap else path.k, in_order, stack)
+    kept = len(ads) if len(ads) < path.k else path.k
+    if path.cap:
+        for at in range(state[FIRST_TALLY], state[FIRST_TALLY] + state[TALLY_MASK] + 1):
+            tallies[at].advertiser = tallies[at].count = 0
+        kept = 0
+        for at in range(len(ads)):
+            if kept == path.k:
+                break
+            if ads[at].advertiser:
+                tally = tallies[_find_tally(tallies, state, ads[at].advertiser)]
+                if tally.count == path.cap:
+                    continue
+                tally.advertiser, tally.count, tally.last = ads[at].advertiser, tally.count + 1, kept
+            _write(ads[kept], _fields(ads[at]))
+            kept += 1
+    state[COUNT] = kept
+    if kept == path.k and kept > 0:
+        _write(selections.candidates[state[FIRST] - 1], _fields(ads[kept - 1]))
+
+
+@inlined
+def _find_tally(tallies: np.ndarray, state: np.ndarray, advertiser: int) -> int:
+    at = advertiser * 0x9E3779B1 >> 15
+    while True:
+        place = state[FIRST_TALLY] + (at & state[TALLY_MASK])
+        if tallies[place].advertiser == advertiser or tallies[place].advertiser == 0:
+            return place
+        at += 1
+
+
+@inlined
+def _partial_sort(ads: np.ndarray, k: int, in_order: bool, stack: np.ndarray) -> None:
+    """Quicksort of only what matters: the best k come first, the k-th in its place, all in order if asked."""
+    low, high, depth, random = 0, len(ads), 0, len(ads)
+    while True:
+        if high - low < 2 or low >= k or (high < k and not in_order):
+            if depth == 0:
+                return
+            depth -= 2
+            low, high = stack[depth], stack[depth + 1]
+            continue
+        random = random * 6364136223846793005 + 1442695040888963407
+        chosen = uint64(low + ((random >> 33 & 0x7FFFFFFF) * (high - low) >> 31))
+        pivot, last, split = _fields(ads[chosen]), uint64(high - 1), uint64(low)
+        _write(ads[chosen], _fields(ads[last]))
+        for at in range(uint64(low), last):  # swaps always, so that there is no branch to mispredict
+            ad = _fields(ads[at])
+            _write(ads[at], _fields(ads[split]))
+            _write(ads[split], ad)
+            split += uint64(_beats(ad, pivot))
+        _write(ads[last], _fields(ads[split]))
+        _write(ads[split], pivot)
+        middle = int64(split)
+        # The longer side waits, which keeps the stack within log2(n) ranges.
+        if middle - low < high - middle:
+            stack[depth], stack[depth + 1], high = middle + 1, high, middle
+        else:
+            stack[depth], stack[depth + 1], low = low, middle, middle + 1
+        depth += 2

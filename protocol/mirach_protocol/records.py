@@ -1,0 +1,65 @@
+"""The shapes of ad, campaign and delivery records."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from mirach_protocol.errors import InvalidInput, shown
+from mirach_protocol.scalars import to_choice
+from mirach_protocol.schedules import Schedule
+from mirach_protocol.shapes import to_shape
+
+BID_TYPES = ("cpm", "cpc", "cpa")
+_Id = int | str | float | None
+
+
+class Record(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    id: int | str | float
+    type: str | None = None
+    version: _Id = None
+    deleted: bool | None = None
+
+
+class Delivery(Record):
+    context: dict[str, Any] | None = None
+
+
+class Targeted(Record):
+    targeting: str | None = None
+    paused: bool | None = None
+    start: Any = None
+    end: Any = None
+    schedule: Schedule | None = None
+
+
+class Campaign(Targeted):
+    pacing: float | None = None
+
+
+class Ad(Targeted):
+    campaign_id: _Id = None
+    advertiser_id: _Id = None
+    labels: dict[str, Any] | None = None
+    bid: float | None = None
+    bid_type: str | None = None
+    conversion_rate: float | None = None
+    embedding: Any = None
+    bias: float | None = None
+    features: Any = None
+
+
+SHAPES: dict[str, type[Record]] = {"ad": Ad, "campaign": Campaign, "delivery": Delivery}
+
+
+def record_type(data: object) -> str:
+    if type(data) is not dict and not isinstance(data, Mapping):
+        raise InvalidInput(f"expected a record, as an object with fields; got {shown(data)}")
+    named = data.get("type")
+    if named is None:
+        return "ad"
+    return to_choice(named if isinstance(named, str) else shown(named), "type", SHAPES)
+
+
+def parse_record(data: object) -> Record:
+    return to_shape(data, SHAPES[record_type(data)])

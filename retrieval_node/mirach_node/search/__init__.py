@@ -1,0 +1,1 @@
+"""From requests to kernel batches, and from rankings to replies and explanations."""

@@ -1,0 +1,70 @@
+"""One resident set of ads: rows go in, while any number of threads search it."""
+
+import threading
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from mirach_kernels.backend import Backend
+from mirach_node.search.explainer import explain
+from mirach_node.search.questions import Asked, Checker
+from mirach_node.search.searcher import Searcher
+from mirach_node.store.contents import Contents
+from mirach_node.store.gate import Gate
+from mirach_protocol.replies import Explanation, Reply, Stats
+from mirach_protocol.requests import Request
+from mirach_protocol.rows import Rows
+from mirach_protocol.spec import Spec
+
+# A pass takes memory for each request in it, and keeps a waiting writer out.
+REQUESTS_PER_PASS = 32
+
+
+class Shard:
+    def __init__(self, spec: Spec, backend: Backend) -> None:
+        self.spec, self._backend = spec, backend
+        self._writer, self._gate = threading.Lock(), Gate(self._publish)
+        self._contents = Contents(spec, self._gate.aside)
+        self._checker, self._searcher = Checker(spec), Searcher(self._contents, backend)
+        self._publish()
+
+    def __len__(self) -> int:
+        with self._gate:
+            return len(self._contents.ads)
+
+    def declare(self, spec: Spec) -> None:
+        """Moves to a spec that has more attributes or labels."""
+        with self._writer, self._gate.writing():
+            self._contents.declare(spec)
+            self.spec, self._checker = spec, Checker(spec)
+
+    def apply(self, rows: Rows) -> int:
+        """Returns how many rows were neither stale nor rejected.
+
+        A search sees all of them or none. Searches wait meanwhile, so keep a batch to a few thousand.
+        """
+        with self._writer, self._gate.writing():
+            return self._contents.apply(rows)
+
+    def check(self, request: Request) -> Asked:
+        """Raises InvalidRequest. What it returns cannot fail a batch that it joins."""
+        return self._checker.check(request)
+
+    def answer(self, requests: Sequence[Asked]) -> list[Reply]:
+        replies = []
+        for first in range(0, len(requests), REQUESTS_PER_PASS):
+            with self._gate:
+                replies += self._searcher.answer(requests[first : first + REQUESTS_PER_PASS])
+        return replies
+
+    def explain(self, ad_id: int, request: Asked) -> Explanation:
+        with self._gate:
+            by_path = [explain(self._searcher, ad_id, question) for question in request.questions]
+        return replace(by_path[0], paths=dict(zip(request.names, by_path, strict=False)))
+
+    def stats(self) -> Stats:
+        with self._gate:
+            return self._contents.stats(self._backend.name)
+
+    def _publish(self) -> None:
+        self._backend.update(self._contents.tables(), self._contents.take_changes())

@@ -1,0 +1,1 @@
+"""Where ads and campaigns live, and how rows change them in place."""

@@ -1,0 +1,200 @@
+"""Everything that a shard stores, and how one batch of rows changes it."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mirach_kernels.tables import CONTROLS, Changes, Tables
+from mirach_node.matching.expressions import Expressions
+from mirach_node.matching.labels import LabelSets
+from mirach_node.store.ads import Ads
+from mirach_node.store.campaigns import Campaigns
+from mirach_node.store.growth import Aside
+from mirach_node.store.interner import Interner, number_keys
+from mirach_node.store.tombstones import Tombstones
+from mirach_node.store.versions import APPLIED, REFUSED, Verdict, judge
+from mirach_protocol.replies import Stats
+from mirach_protocol.rows import AdRows, CampaignRows, Rows
+from mirach_protocol.scalars import ABSENT
+from mirach_protocol.spec import Spec
+
+REMEMBERED_REJECTIONS = 100_000
+_NONE = np.empty(0, np.int64)
+_Commit = Callable[[], None]
+_R = TypeVar("_R", AdRows, CampaignRows)
+
+
+class Contents:
+    def __init__(self, spec: Spec, aside: Aside, clock: Callable[[], float] = time.time) -> None:
+        self.ads, self.campaigns = Ads(spec.dim, aside), Campaigns(aside)
+        self.expressions, self.labels = Expressions(aside), LabelSets(aside)
+        self.advertisers = Interner(aside)
+        self.advertisers.acquire(number_keys(np.array([ABSENT])))
+        kinds = ("ad", "campaign", "delivery")
+        self.tombstones = {kind: Tombstones(spec.delete_retention_s, clock, aside) for kind in kinds}
+        self.rejections: OrderedDict[int, str] = OrderedDict()  # by ad id, for its latest record
+        self.declare(spec)
+
+    def declare(self, spec: Spec) -> None:
+        self.expressions.terms.declare(spec.attributes)
+        self.labels.terms.declare(spec.labels)
+
+    def apply(self, rows: Rows) -> int:
+        """Returns how many rows applied.
+
+        Searches may run while room is made. All that they could notice happens in the commits, at once.
+        """
+        outcomes, commits = [], []
+        if rows.campaigns:
+            verdict = self._judge_campaigns(rows.campaigns)
+            commits.append(self._prepare_campaigns(rows.campaigns, verdict))
+            outcomes.append(verdict.outcomes)
+        if rows.ads:
+            verdict = self._judge_ads(rows.ads)
+            commits.append(self._prepare_ads(rows.ads, verdict))
+            outcomes.append(verdict.outcomes)
+            self._note_rejections(rows.ads, verdict, rows.reasons or {})
+        if rows.deliveries is not None:
+            # Only a model reads their context. Their versions still decide which are stale.
+            verdict = judge(rows.deliveries, self.tombstones["delivery"].versions(rows.deliveries["id"]))
+            self._remember(
+                "delivery", rows.deliveries, verdict, np.concatenate([verdict.upserts, verdict.deletes])
+            )
+            outcomes.append(verdict.outcomes)
+        for commit in commits:
+            commit()
+        return sum(int(np.count_nonzero(each == APPLIED)) for each in outcomes)
+
+    def tables(self) -> Tables:
+        columns, slots = self.ads.columns, self.ads.slots
+        targeting, labels = self.expressions.terms.postings.pool, self.labels.terms.postings.pool
+        return Tables(
+            columns["vectors"],
+            columns["scoring"],
+            slots.ids,
+            slots.expressions,
+            columns["controls"],
+            columns["flights"],
+            slots.pages,
+            self.campaigns.table,
+            targeting.rows,
+            targeting.words,
+            labels.rows,
+            labels.words,
+            self.ads.page_count,
+            self.campaigns.ids.handles,
+            "controls" in self.ads.in_use,
+        )
+
+    def take_changes(self) -> Changes:
+        slots, campaigns = (np.concatenate([_NONE, *part.touched]) for part in (self.ads, self.campaigns))
+        self.ads.touched, self.campaigns.touched = [], []
+        chunks = (index.terms.postings.changed_chunks() for index in (self.expressions, self.labels))
+        return Changes(slots, campaigns, *chunks)
+
+    def stats(self, backend: str) -> Stats:
+        ads, vector_bytes = self.ads, self.ads.nbytes("vectors", "scoring")
+        parts: tuple[Any, ...] = (self.labels, self.advertisers, self.campaigns, *self.tombstones.values())
+        return Stats(
+            backend,
+            len(ads),
+            int(self.campaigns.status["exists"].sum()),
+            len(self.expressions.programs),
+            len(self.tombstones["ad"]) + len(self.tombstones["campaign"]),
+            vector_bytes,
+            self.expressions.nbytes,
+            ads.nbytes("controls", "flights", "versions") + ads.id_bytes + sum(part.nbytes for part in parts),
+        )
+
+    def _judge_ads(self, rows: AdRows) -> Verdict:
+        slots, remembered = self.ads.find(rows.heads["id"]), self.tombstones["ad"].versions(rows.heads["id"])
+        return judge(rows.heads, np.where(slots >= 0, self.ads.versions(slots), remembered))
+
+    def _judge_campaigns(self, rows: CampaignRows) -> Verdict:
+        ids = rows.heads["id"]
+        handles, remembered = self.campaigns.find(ids), self.tombstones["campaign"].versions(ids)
+        return judge(
+            rows.heads, np.where(handles >= 0, self.campaigns.status["version"][handles], remembered)
+        )
+
+    def _prepare_ads(self, rows: AdRows, verdict: Verdict) -> _Commit:
+        ids, new = rows.heads["id"], _winners(rows, verdict)
+        controls, expressions = np.empty(len(new), CONTROLS), _NONE
+        if new:
+            expressions = self.expressions.acquire(new.targeting)
+            controls["labels"] = self.labels.acquire(new.labels)
+            controls["campaign"] = self.campaigns.hold(new.heads["campaign_id"])
+            controls["advertiser"] = self.advertisers.acquire(number_keys(new.heads["advertiser_id"]))[0]
+            self.ads.reserve(expressions)
+        stops = verdict.stops[self.ads.find(ids[verdict.stops]) >= 0] if len(verdict.stops) else _NONE
+        self._remember(
+            "ad", rows.heads, verdict, np.setdiff1d(verdict.stops, stops) if len(verdict.stops) else _NONE
+        )
+        self._remember("ad", rows.heads, verdict, verdict.deletes)
+
+        def commit() -> None:
+            if len(stops):
+                self.ads.stop(self.ads.find(ids[stops]), verdict.versions[stops])
+            self._remove_ads(ids[np.concatenate([verdict.upserts, verdict.deletes])])
+            if new:
+                self.ads.add(new, expressions, controls)
+
+        return commit
+
+    def _remove_ads(self, ids: np.ndarray) -> None:
+        slots = self.ads.find(ids)
+        ids, slots = ids[slots >= 0], slots[slots >= 0]
+        if len(ids):
+            controls, expressions = self.ads.columns["controls"][slots], self.ads.expressions(slots)
+            self.ads.remove(ids)
+            self.expressions.release(expressions)
+            self.labels.release(controls["labels"])
+            self.campaigns.ids.release(controls["campaign"])
+            self.advertisers.release(controls["advertiser"])
+
+    def _prepare_campaigns(self, rows: CampaignRows, verdict: Verdict) -> _Commit:
+        ids, new = rows.heads["id"], _winners(rows, verdict)
+        expressions, handles = self.expressions.acquire(new.targeting), self.campaigns.hold(new.heads["id"])
+        found = self.campaigns.find(ids)
+        stops = verdict.stops[found[verdict.stops] >= 0]
+        self._remember("campaign", rows.heads, verdict, verdict.stops[found[verdict.stops] < 0])
+        self._remember("campaign", rows.heads, verdict, verdict.deletes)
+        replaced = found[np.concatenate([verdict.upserts, verdict.deletes])]
+        replaced = replaced[replaced >= 0]
+
+        def commit() -> None:
+            self.campaigns.stop(found[stops], verdict.versions[stops])
+            self.expressions.release(self.campaigns.table["expression"][replaced])
+            self.campaigns.remove(replaced)
+            self.campaigns.write(handles, new.heads, expressions)
+
+        return commit
+
+    def _remember(self, kind: str, heads: np.ndarray, verdict: Verdict, chosen: np.ndarray) -> None:
+        if len(chosen):
+            self.tombstones[kind].remember(heads["id"][chosen], verdict.versions[chosen])
+
+    def _note_rejections(self, rows: AdRows, verdict: Verdict, reasons: dict[int, str]) -> None:
+        if not (reasons or self.rejections):
+            return
+        for row, (ad_id, outcome) in enumerate(
+            zip(rows.heads["id"].tolist(), verdict.outcomes.tolist(), strict=True)
+        ):
+            if outcome == APPLIED:
+                self.rejections.pop(ad_id, None)
+            elif outcome == REFUSED:
+                self.rejections[ad_id] = reasons.get(row, "invalid")
+        while len(self.rejections) > REMEMBERED_REJECTIONS:
+            self.rejections.popitem(last=False)
+
+
+def _winners(rows: _R, verdict: Verdict) -> _R:
+    new = rows.take(verdict.upserts)
+    new.heads["version"], new.heads["paused"] = (
+        verdict.versions[verdict.upserts],
+        verdict.paused[verdict.upserts],
+    )
+    return new

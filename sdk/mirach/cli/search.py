@@ -1,0 +1,40 @@
+from typing import Any
+
+import click
+import msgspec
+
+from mirach.cli._engine import answers, engine_options, open_engine, titled
+from mirach.cli._inputs import FILE, Problems
+from mirach_protocol.replies import Reply
+
+
+@click.command()
+@click.argument("requests", type=FILE)
+@engine_options
+@click.option("--json", "as_json", is_flag=True, help="One JSON reply a line, in place of tables.")
+def command(requests: str, as_json: bool, **options: Any) -> None:
+    """Answer the requests in a JSON Lines file, or on standard input if it is -."""
+    problems = Problems()
+    for line, reply in answers(requests, open_engine(problems, **options).search, problems):
+        if as_json:
+            # A refused request has a line too, so that replies stay in step with requests.
+            click.echo(
+                msgspec.json.encode(reply.to_dict() if isinstance(reply, Reply) else {"error": str(reply)})
+            )
+        elif isinstance(reply, Reply):
+            for title, path in titled(f"{requests}:{line}", reply):
+                click.echo(_table(title, path))
+    problems.exit()
+
+
+def _table(title: str, reply: Reply) -> str:
+    lines = [f"{title}: {len(reply.ids):,} of {reply.eligible:,} eligible"]
+    if reply.funnel:
+        steps = msgspec.structs.asdict(reply.funnel).items()
+        lines.append(" > ".join(f"{count:,} {step.replace('_', ' ')}" for step, count in steps))
+    if reply.ids:
+        width = max(len(str(max(reply.ids))), 2)
+        lines.append(f"{'rank':>6}  {'ad':>{width}}  {'score':>12}")
+        ranked = enumerate(zip(reply.ids, reply.scores, strict=True), 1)
+        lines += [f"{rank:>6}  {ad:>{width}}  {score:>12.6g}" for rank, (ad, score) in ranked]
+    return "\n".join(lines) + "\n"
