@@ -1,8 +1,10 @@
 """One resident set of ads: rows go in, while any number of threads search it."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+import numpy as np
 from msgspec.structs import replace
 
 from mirach_kernels.backend import Backend
@@ -11,6 +13,7 @@ from mirach_node.search.questions import Asked, Checker
 from mirach_node.search.searcher import Searcher
 from mirach_node.store.contents import Contents
 from mirach_node.store.gate import Gate
+from mirach_node.store.state import flatten, unflatten
 from mirach_protocol.replies import Explanation, Reply, Stats
 from mirach_protocol.requests import Request
 from mirach_protocol.rows import Rows
@@ -65,6 +68,21 @@ class Shard:
     def stats(self) -> Stats:
         with self._gate:
             return self._contents.stats(self._backend.name)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[dict[str, np.ndarray]]:
+        """The contents as arrays of bytes, valid inside the block. Writers wait, and searches go on."""
+        with self._writer:
+            yield flatten(self._contents.save())
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        """Takes over a snapshot's arrays, which must be whole and of this `dim`. {} empties the shard."""
+        with self._writer:
+            contents = Contents(self.spec, self._gate.aside)
+            if arrays:
+                contents.load(unflatten(arrays))
+            with self._gate.writing():
+                self._contents, self._searcher = contents, Searcher(contents, self._backend)
 
     def _publish(self) -> None:
         self._backend.update(self._contents.tables(), self._contents.take_changes())

@@ -11,6 +11,7 @@ from mirach_node.matching.terms import Terms
 from mirach_node.matching.trees import failing_trees, tree_steps
 from mirach_node.store.growth import Aside, with_room
 from mirach_node.store.interner import Interner, number_keys
+from mirach_node.store.state import State
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.targeting.program import EVERYONE
 
@@ -63,6 +64,22 @@ class Expressions:
         steps = np.empty(3 * len(codes), np.int64)
         failing = failing_trees(self._oversize.table, hits, handles.handles) if self._oversize else _NONE
         return steps[: circuit.list_steps(codes, steps)], failing
+
+    def save(self) -> State:
+        parts = {
+            "programs": self.programs.save(),
+            "terms": self.terms.save(),
+            "oversize": self._oversize.save(),
+        }
+        return parts | {"deepest": self._deepest[: self.terms.handles.handles], "wiring": self._wiring}
+
+    def load(self, state: State) -> None:
+        self.programs.load(state["programs"])
+        self.terms.load(state["terms"])
+        self._oversize.load(state["oversize"])
+        self._deepest, self._wiring = state["deepest"], state["wiring"].view(np.int64)
+        self._occurrences = int(self._deepest.max(initial=0)) + 1
+        self._wiring_by_row = {code & TERM_MASK: code for code in self._wiring.tolist()}
 
     def _mention_rows(self, names: Iterable[str]) -> np.ndarray:
         codes = np.array([circuit.mention_code(self.terms.numbers[name]) for name in names], np.int64)

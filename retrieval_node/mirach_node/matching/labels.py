@@ -7,6 +7,7 @@ from mirach_node.matching.terms import Terms
 from mirach_node.matching.trees import tree_steps
 from mirach_node.store.growth import Aside
 from mirach_node.store.interner import Interner
+from mirach_node.store.state import State
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.facts import NO_FACTS
 
@@ -41,6 +42,13 @@ class LabelSets:
             self.terms.postings.remove(terms, _item_of_each_key(outline, unheld))
             self.terms.release(terms)
             self.sets.erase(unheld)
+
+    def save(self) -> State:
+        return {"sets": self.sets.save(), "terms": self.terms.save()}
+
+    def load(self, state: State) -> None:
+        self.sets.load(state["sets"])
+        self.terms.load(state["terms"])
 
     def steps_for(self, filters: Blobs) -> np.ndarray:
         outline = outline_programs(filters, self.terms.names)

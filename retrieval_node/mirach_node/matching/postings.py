@@ -11,6 +11,7 @@ from numba import int64
 
 from mirach_kernels.tables import CHUNK_WORDS, DENSE, LINE_WORDS, ROW, allocate, bitmap_words
 from mirach_node.store.growth import Aside, enlarged, with_room
+from mirach_node.store.state import State, typed_like
 from mirach_protocol.jit import entry, inner, long_entry
 from mirach_protocol.memory import move, prefetch
 
@@ -55,6 +56,18 @@ class Postings:
         chunks = self.pool.changed[: len(self.pool.changed) * self._has_changed].nonzero()[0]
         self.pool.changed[chunks], self._has_changed = False, False
         return chunks
+
+    def save(self) -> State:
+        rows, words, _, counts = self.pool
+        end = (counts[_USED] // CHUNK_WORDS + 1) * CHUNK_WORDS
+        return {"rows": rows[: self._row_count], "words": words[:end], "counts": counts}
+
+    def load(self, state: State) -> None:
+        pool = typed_like(self.pool, state)
+        self.pool, self._row_count = (
+            pool._replace(changed=np.zeros(len(pool.words) // CHUNK_WORDS, bool)),
+            len(pool.rows),
+        )
 
     def _changing(self, result: int) -> int:
         self._has_changed = True

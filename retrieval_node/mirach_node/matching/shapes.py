@@ -6,6 +6,7 @@ import numpy as np
 
 from mirach_node.matching.outline import KIND_AT, SHAPE, VALUE_AT, Outline
 from mirach_node.store.growth import Aside, with_room
+from mirach_node.store.state import State
 from mirach_protocol import geo
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.jit import entry, inner
@@ -40,6 +41,13 @@ class Shapes:
             if place != last:
                 self._shapes[place] = self._shapes[last]
                 self._places[int(self._shapes["term"][place])] = place
+
+    def save(self) -> State:
+        return {"shapes": self._shapes[: len(self)]}
+
+    def load(self, state: State) -> None:
+        self._shapes = state["shapes"].view(_SHAPE)
+        self._places = {term: place for place, term in enumerate(self._shapes["term"].tolist())}
 
     def with_hits(self, outline: Outline, terms: np.ndarray) -> np.ndarray:
         """Each node's terms, then the shapes that its own shapes hit. Moves the nodes' ends to match."""

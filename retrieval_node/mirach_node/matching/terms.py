@@ -9,6 +9,7 @@ from mirach_node.matching.postings import Postings
 from mirach_node.matching.shapes import Shapes
 from mirach_node.store.growth import Aside
 from mirach_node.store.interner import Interner
+from mirach_node.store.state import State
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.schedules import CLOCK_PREFIX
 from mirach_protocol.spec import ValueType
@@ -52,6 +53,21 @@ class Terms:
         """Returns those that are gone."""
         self._shapes.remove(gone := self.handles.release(terms))
         return gone
+
+    def save(self) -> State:
+        parts = {
+            "handles": self.handles.save(),
+            "postings": self.postings.save(),
+            "shapes": self._shapes.save(),
+        }
+        return parts | {"names": list(self.numbers)}
+
+    def load(self, state: State) -> None:
+        self.handles.load(state["handles"])
+        self.postings.load(state["postings"])
+        self._shapes.load(state["shapes"])
+        declared, self.numbers = self.numbers, {}
+        self.declare(dict.fromkeys(state["names"]) | declared)
 
     def hit_by(self, outline: Outline) -> np.ndarray:
         """The terms that each node hits, up to its `end`. Negative ones are to be skipped."""

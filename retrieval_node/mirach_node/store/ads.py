@@ -17,6 +17,7 @@ from mirach_kernels.tables import (
 from mirach_node.store import slots as layout
 from mirach_node.store.growth import Aside, enlarged, roomy, with_room
 from mirach_node.store.slots import ADS, PAGES, SEED, SEGMENT, Slots
+from mirach_node.store.state import State, typed_like
 from mirach_protocol.rows import AdRows
 from mirach_protocol.scalars import ABSENT, EARLIEST_US, LATEST_US
 
@@ -109,6 +110,26 @@ class Ads:
         np.bitwise_and.at(self.slots.pages["serving"], slots // PAGE_SLOTS, ~bits)
         self._write("versions", slots, ~versions, (versions != ABSENT).any())
         self.touched.append(slots)
+
+    def save(self) -> State:
+        pages, slots = self.page_count, self.slots
+        length = (pages + 1) * PAGE_SLOTS
+        used = slots._replace(
+            ids=slots.ids[:length], expressions=slots.expressions[:length], pages=slots.pages[:pages]
+        )
+        return {
+            "slots": used._asdict(),
+            "columns": {name: self.columns[name][:length] for name in self.in_use},
+        }
+
+    def load(self, state: State) -> None:
+        self.slots, self.in_use = typed_like(self.slots, state["slots"]), set(state["columns"])
+        for name, column in self.columns.items():
+            shape = (len(self.slots.ids), *column.shape[1:])
+            saved = state["columns"].get(name)
+            self.columns[name] = (
+                allocate(shape, column.dtype) if saved is None else saved.view(column.dtype).reshape(shape)
+            )
 
     def _write(self, name: str, slots: np.ndarray, values: np.ndarray, needed: bool | np.bool_) -> None:
         if needed:

@@ -5,6 +5,7 @@ import numpy as np
 from mirach_kernels.tables import CAMPAIGN
 from mirach_node.store.growth import Aside, with_room
 from mirach_node.store.interner import Interner, number_keys
+from mirach_node.store.state import State
 from mirach_protocol.scalars import ABSENT, EARLIEST_US, LATEST_US
 
 _STATUS = np.dtype([("version", "i8"), ("exists", "?"), ("paused", "?")])
@@ -24,6 +25,14 @@ class Campaigns:
     @property
     def nbytes(self) -> int:
         return self.ids.nbytes + self.ids.handles * (CAMPAIGN.itemsize + _STATUS.itemsize)
+
+    def save(self) -> State:
+        used = self.ids.handles
+        return {"ids": self.ids.save(), "table": self.table[:used], "status": self.status[:used]}
+
+    def load(self, state: State) -> None:
+        self.ids.load(state["ids"])
+        self.table, self.status = state["table"].view(CAMPAIGN), state["status"].view(_STATUS)
 
     def hold(self, ids: np.ndarray) -> np.ndarray:
         needed, used = len(self.ids) + len(ids), self.ids.handles

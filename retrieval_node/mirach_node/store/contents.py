@@ -14,6 +14,7 @@ from mirach_node.store.ads import Ads
 from mirach_node.store.campaigns import Campaigns
 from mirach_node.store.growth import Aside
 from mirach_node.store.interner import Interner, number_keys
+from mirach_node.store.state import State
 from mirach_node.store.tombstones import Tombstones
 from mirach_node.store.versions import APPLIED, REFUSED, Verdict, judge
 from mirach_protocol.replies import Stats
@@ -108,6 +109,20 @@ class Contents:
             self.expressions.nbytes,
             ads.nbytes("controls", "flights", "versions") + ads.id_bytes + sum(part.nbytes for part in parts),
         )
+
+    def save(self) -> State:
+        parts = {name: part.save() for name, part in self._parts().items()}
+        return parts | {"rejections": list(self.rejections.items())}
+
+    def load(self, state: State) -> None:
+        for name, part in self._parts().items():
+            part.load(state[name])
+        self.rejections = OrderedDict(state["rejections"])
+
+    def _parts(self) -> dict[str, Any]:
+        names = ("ads", "campaigns", "expressions", "labels", "advertisers")
+        tombstones = {f"{kind}_tombstones": part for kind, part in self.tombstones.items()}
+        return {name: getattr(self, name) for name in names} | tombstones
 
     def _judge_ads(self, rows: AdRows) -> Verdict:
         slots, remembered = self.ads.find(rows.heads["id"]), self.tombstones["ad"].versions(rows.heads["id"])

@@ -8,6 +8,7 @@ from mirach_kernels.tables import allocate
 from mirach_node.store import hashing
 from mirach_node.store.growth import Aside, roomy
 from mirach_node.store.hashing import ARENA_LIVE, ARENA_USED, ENTRY, HANDLES, LIVE, NUMBER, SEED, KeyTable
+from mirach_node.store.state import State, typed_like
 from mirach_protocol.blobs import Blobs
 
 _NO_DATA = np.empty(0, np.uint8)
@@ -65,6 +66,14 @@ class Interner:
     def release(self, handles: np.ndarray) -> np.ndarray:
         self.erase(unheld := self.drop(handles))
         return unheld
+
+    def save(self) -> State:
+        table = self.table
+        entries, arena = table.entries[: self.handles], table.arena[: table.counts[ARENA_USED]]
+        return table._replace(entries=entries, arena=arena)._asdict()
+
+    def load(self, state: State) -> None:
+        self.table = typed_like(self.table, state)
 
     def _make_room(self, keys: Blobs) -> None:
         table, count, size = self.table, len(keys.starts), int(keys.lengths.sum()) + len(keys.starts)

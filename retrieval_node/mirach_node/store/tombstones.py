@@ -6,6 +6,7 @@ import numpy as np
 
 from mirach_node.store.growth import Aside, with_room
 from mirach_node.store.interner import Interner, number_keys
+from mirach_node.store.state import State
 from mirach_protocol.scalars import ABSENT
 
 _TOMBSTONE = np.dtype([("version", "i8"), ("expires_s", "f8")])
@@ -44,6 +45,13 @@ class Tombstones:
         self._ids.drop(np.delete(handles, created))  # one hold each
         self._stones["version"][handles] = versions
         self._stones["expires_s"][handles] = self._clock() + self._retention_s
+
+    def save(self) -> State:
+        return {"ids": self._ids.save(), "stones": self._stones[: max(1, self._ids.handles)]}
+
+    def load(self, state: State) -> None:
+        self._ids.load(state["ids"])
+        self._stones = state["stones"].view(_TOMBSTONE)
 
     def _sweep(self) -> None:
         used = self._ids.handles
