@@ -1,8 +1,9 @@
 """Matching by an inverted index of Roaring bitmaps over ad ids.
 
 No expression of the workload names an attribute twice, so the clauses of an AND need no counting: each
-attribute gives the ads that it rules out. Clauses inside a group are indexed by their place in it, and
-each shape of group is evaluated once, over bitmaps. A range costs one lookup.
+attribute gives the ads that it lets through. Clauses inside a group are indexed by their place in it, and
+each shape of group is evaluated once, over bitmaps. A range costs one lookup. Working bitmaps are kept
+dense, since Roaring merges sparse ones several times more slowly.
 """
 
 import bisect
@@ -22,19 +23,16 @@ from benchmarks.workload.shapes import ROLES, SHAPES
 
 _CUTS = CUTS[:-1].tolist()
 _NONE = BitMap()
+_POPULAR = 0.002  # of the ads
 
 
 class RoaringIndex:
     def __init__(self, workload: Workload) -> None:
         self._everyone = BitMap(range(workload.ads))
-        self._targeted = workload.expressions is not None
+        self._attributes: list[_Attribute] = []
         if workload.expressions is None:
             return
         expressions, text_of_ad = workload.expressions, workload.text_of_ad
-        shape_of_ad = expressions.shapes[text_of_ad]
-        self._by_shape = [_bitmap(np.flatnonzero(shape_of_ad == shape)) for shape in range(len(SHAPES))]
-        self._listing = [_listings(expressions, text_of_ad, role) for role in range(ROLES)]
-
         owners = np.repeat(np.arange(len(expressions.shapes)), np.diff(expressions.clause_starts))
 
         def ads_with(clauses: np.ndarray) -> BitMap:
@@ -43,41 +41,68 @@ class RoaringIndex:
             return _bitmap(np.flatnonzero(has_one[text_of_ad]))
 
         required = (expressions.roles == 0) & ~expressions.negated
-        self._requiring = [ads_with(required & (expressions.attributes == at)) for at in range(len(NAMES))]
-        self._negating = [
-            ads_with((expressions.roles == role) & expressions.negated) for role in range(ROLES)
+        self._attributes = [
+            _Attribute(listing, ads_with(required & (expressions.attributes == at)), self._everyone)
+            for at, listing in enumerate(_listings(expressions, text_of_ad, 0))
         ]
-        # Where a user commonly holds one value, what it rules out is worked out ahead.
-        self._ruled_out = [
-            {value: ads ^ requiring for value, ads in listing.items()} if len(listing) <= len(CUTS) else {}
-            for listing, requiring in zip(self._listing[0], self._requiring, strict=True)
+        self._places = [
+            (
+                _listings(expressions, text_of_ad, role),
+                ads_with((expressions.roles == role) & expressions.negated),
+            )
+            for role in range(1, ROLES)
         ]
+        shape_of_ad = expressions.shapes[text_of_ad]
+        self._by_shape = [_bitmap(np.flatnonzero(shape_of_ad == shape)) for shape in range(len(SHAPES))]
 
     def match(self, attributes: Mapping[str, Any]) -> BitMap:
-        matched = self._everyone.copy()
-        if not self._targeted:
-            return matched
+        if not self._attributes:
+            return self._everyone.copy()
         user = [_keys(at, attributes.get(name, [])) for at, name in enumerate(NAMES)]
-        ruled_out = []
-        for keys, listing, requiring, ready in zip(
-            user, self._listing[0], self._requiring, self._ruled_out, strict=True
-        ):
-            if len(keys) == 1 and keys[0] in ready:
-                ruled_out.append(ready[keys[0]])
-            else:
-                listed = BitMap.union(_NONE, *(listing.get(key, _NONE) for key in keys))
-                listed ^= requiring
-                ruled_out.append(listed)
         passing = []
-        for listings, negating in zip(self._listing[1:], self._negating[1:], strict=True):
-            rows = (
-                listing.get(key, _NONE) for listing, keys in zip(listings, user, strict=True) for key in keys
-            )
-            passing.append(BitMap.union(_NONE, *rows) ^ negating)
+        for listings, negating in self._places:
+            place = self._by_shape[0].copy()  # these ads have no group; they only keep the bitmap dense
+            for listing, keys in zip(listings, user, strict=True):
+                for key in keys:
+                    place |= listing.get(key, _NONE)
+            place ^= negating
+            passing.append(place)
+        matched = self._by_shape[0].copy()
         for shape, ads in zip(SHAPES[1:], self._by_shape[1:], strict=True):
-            ruled_out.append(ads - shape.formula(ads, *(ads & role for role in passing[: shape.clauses])))
-        matched -= BitMap.union(*ruled_out)
+            matched |= ads & shape.formula(self._everyone, *passing[: shape.clauses])
+        for attribute, keys in zip(self._attributes, user, strict=True):
+            for key in keys:
+                matched -= attribute.forbidding.get(key, _NONE)
+        for attribute, keys in zip(self._attributes, user, strict=True):
+            matched &= attribute.allowing(keys)
         return matched
+
+
+class _Attribute:
+    """One attribute's clauses outside groups. A popular value's row also holds the ads that do not ask."""
+
+    def __init__(self, listing: dict[Any, BitMap], requiring: BitMap, everyone: BitMap) -> None:
+        self._indifferent = everyone - requiring
+        self._popular, self._rare, self.forbidding = {}, {}, {}
+        while listing:
+            key, ads = listing.popitem()
+            if forbidding := ads & self._indifferent:
+                self.forbidding[key] = forbidding
+                ads = ads - forbidding
+            if len(ads) > _POPULAR * len(everyone):
+                self._popular[key] = self._indifferent | ads
+            else:
+                self._rare[key] = ads
+
+    def allowing(self, keys: list[Any]) -> BitMap:
+        rows = [self._popular[key] for key in keys if key in self._popular] or [self._indifferent]
+        rows += [self._rare[key] for key in keys if key in self._rare]
+        if len(rows) == 1:
+            return rows[0]
+        allowed = rows[0] | rows[1]
+        for row in rows[2:]:
+            allowed |= row
+        return allowed
 
 
 def ids_of(bitmap: BitMap) -> np.ndarray:
