@@ -1,0 +1,53 @@
+apiVersion: mirach.dev/v1alpha1
+kind: RetrievalIndex
+metadata: {name: openrtb}
+spec:
+  dim: 2
+  attributes:  # those that your ads target
+    country: string
+    region: string
+    site: string
+    app: string
+    content_category: string
+    language: string
+    os: string
+    device_platform: string
+    placement: string
+    os_version: integer
+    zip: string
+    gender: string
+    segment: string
+    audience: string
+    interest: string
+    age: integer
+    location: geo
+  labels:  # all of them, since any bid request may restrict any
+    media: string
+    category: string
+    domain_suffix: string
+    advertised_app: string
+    seat: string
+    deal: string
+    creative_language: string
+    mime: string
+    aspect: string
+    iframe_buster: string
+    asset: string
+    taxonomy: integer
+    width: integer
+    height: integer
+    secure: integer
+    creative_attribute: integer
+    banner_type: integer
+    api: integer
+    expand_direction: integer
+    duration: integer
+    protocol: integer
+    bitrate: integer
+    linearity: integer
+    delivery: integer
+    icon_width: integer
+    icon_height: integer
+    title_length: integer
+    description_length: integer
+    note_length: integer

@@ -1,0 +1,1 @@
+"""Other systems' formats, turned into requests, labels and expressions."""

@@ -1,0 +1,1 @@
+"""Targeting specs as Meta's Marketing API writes them."""
