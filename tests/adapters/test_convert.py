@@ -43,8 +43,8 @@ JUNK = [
 ]
 
 
-def convert(*arguments, text=None):
-    return CliRunner().invoke(main, ["convert", *map(str, arguments)], input=text, catch_exceptions=False)
+def convert(*arguments):
+    return CliRunner().invoke(main, ["convert", *map(str, arguments)], catch_exceptions=False)
 
 
 def test_the_example_converts_and_searches():
@@ -93,14 +93,15 @@ def test_options_reach_the_adapters(tmp_path):
     (tmp_path / "trees.json").write_text('{"7": {"2": "1"}}')
     (tmp_path / "places.json").write_text('{"cities": {"5": [1.5, 2]}}')
     bid = {"imp": {"id": 1, "banner": {}, "bidfloor": 2}, "cattax": 7, "bcat": 1, "regs": {"gdpr": 1}, "x": 1}
+    (tmp_path / "bid.json").write_text(json.dumps(bid))
     options = "--currency", "EUR", "--rate", "USD", "0.5", "--consent", "--ignore", "x"
     request = json.loads(
-        convert(*OPENRTB, *options, "--taxonomies", tmp_path / "trees.json", "-", text=json.dumps(bid)).stdout
+        convert(*OPENRTB, *options, "--taxonomies", tmp_path / "trees.json", tmp_path / "bid.json").stdout
     )
     assert request["paths"]["1"]["floor"] == 1 and "withheld" not in request
     assert "category not in ['7:1', '7:2']" in request["paths"]["1"]["filter"]
-    spec = '{"geo_locations": {"cities": [{"key": 5, "radius": 10}]}}'
-    expression = convert("meta", "--places", tmp_path / "places.json", "-", text=spec).stdout
+    (tmp_path / "spec.json").write_text('{"geo_locations": {"cities": [{"key": 5, "radius": 10}]}}')
+    expression = convert("meta", "--places", tmp_path / "places.json", tmp_path / "spec.json").stdout
     assert expression == "location within [1.5, 2, 10mi] and age in [18..]\n"
 
 

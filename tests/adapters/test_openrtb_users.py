@@ -27,6 +27,7 @@ BANNER = {"labels": {"media": "banner"}}
             {"country": "MX"},
         ),
         ({"user": {"yob": "2006", "gender": "F"}}, {"age": 20, "gender": "f"}),
+        ({"device": {"geo": {"country": "USA", "region": "California", "zip": "941"}}}, {"country": "US"}),
         ({"user": {"yob": 0, "gender": "U"}}, {}),
         (
             {"user": {"data": {"id": 6, "segment": [{"id": 1}, {"name": "tier", "value": "gold"}]}}},

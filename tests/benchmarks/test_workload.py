@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.peers.bandwidth import read_bandwidth
 from benchmarks.workload import Workload
+from mirach import Index
 
 ADS = 10_000
 CLAUSE = re.compile(r"(\w+) (not )?in \[(.*?)\]")
@@ -160,3 +161,17 @@ def test_faiss_peers_find_the_best_eligible_dot_products(step):
 
 def test_bandwidth_is_in_bytes_a_second():
     assert 1e7 < read_bandwidth(threads=2, size_bytes=1 << 24) < 1e13
+
+
+def test_the_index_agrees_with_the_peers():
+    pytest.importorskip("torch")
+    matcher, load = roaring(0.1, 2), workload(0.1, 2)
+    from benchmarks.peers.roaring import ids_of
+    from benchmarks.peers.unfused import TorchScorer
+
+    index, scorer = Index(load.dim, load.attributes), TorchScorer(load.vectors, load.bids, load.biases)
+    assert sum(index.apply_table(table).applied for table in load.tables()) == ADS
+    for request in (load.request(number, k=ADS) for number in range(5)):
+        reply, eligible = index.search(request), ids_of(matcher.match(request["attributes"]))
+        assert sorted(reply.ids) == eligible.tolist()
+        np.testing.assert_allclose(reply.scores, scorer.search(request, eligible)[1], rtol=1e-4)

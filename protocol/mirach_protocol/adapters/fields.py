@@ -32,6 +32,7 @@ class Fields:
             if not _is_blank(value):
                 self._data[name] = value
         self._asked: set[str] = set()
+        self._children: dict[str, Fields] = {}
 
     def __contains__(self, name: str) -> bool:
         return self._data.get(name) not in (None, [], {})
@@ -88,8 +89,10 @@ class Fields:
 
     def child(self, name: str) -> "Fields":
         """An absent object reads as an empty one."""
-        value = self._one(name)
-        return Fields({} if value is None else value, self._place_of(name), self._ignored)
+        if name not in self._children:
+            value = self._one(name)
+            self._children[name] = Fields({} if value is None else value, self._place_of(name), self._ignored)
+        return self._children[name]
 
     def children(self, name: str, key: str | None = None) -> list["Fields"]:
         """With `key`, a bare value stands for an object that has only that field."""

@@ -23,8 +23,8 @@ def country_code(text: str, fields: Fields, name: str) -> str:
 
 def postcode(country: str, text: str) -> str:
     code = " ".join(text.upper().split())
-    if country == "US" and re.fullmatch(r"\d{3,5}(-\d{4})?|\d{9}", code):
-        code = code.partition("-")[0][:5].zfill(5)  # sent as a number, it has lost its leading zeros
+    if country == "US" and re.fullmatch(r"\d{4,5}(-\d{4})?|\d{9}", code):
+        code = code.partition("-")[0][:5].zfill(5)  # sent as a number, it has lost its leading zero
     elif country in ("GB", "CA") and re.fullmatch(r"\w{2,4}\d[A-Z]\w", code):
         code = f"{code[:-3]} {code[-3:]}"
     return f"{country}:{code}"
@@ -33,6 +33,8 @@ def postcode(country: str, text: str) -> str:
 def postcode_and_areas(country: str, text: str) -> list[str]:
     """Advertisers list British and Canadian postcodes by their beginnings."""
     code = postcode(country, text)
+    if country == "US" and not re.fullmatch(r"US:\d{5}", code):
+        return []  # cut short for privacy, so it may lie in an excluded area
     district, space, rest = code.partition(" ")
     return [code, f"{district} {rest[0]}", district] if space and country in ("GB", "CA") else [code]
 

@@ -73,7 +73,8 @@ def _places(geo: Fields, gazetteer: Gazetteer) -> tuple[dict[str, list[str]], li
         listed["zip"].append(spellings.postcode(spellings.country_code(country, area, "key"), code))
     for city in geo.children("cities", key="key"):
         if city.amount("radius"):
-            circles.append(_circle(city, _looked_up(gazetteer.cities, city.text("key") or "", tuple[float, float])))
+            centre = _looked_up(gazetteer.cities, city.text("key") or "", tuple[float, float])
+            circles.append(_circle(city, centre))
         else:
             listed["city_key"].append(_key(city))
     for name in ("custom_locations", "places"):

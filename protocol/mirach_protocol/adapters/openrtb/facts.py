@@ -1,5 +1,6 @@
 """What a bid request says of the user, the device and the page, as attributes."""
 
+import re
 from typing import Any
 
 from mirach_protocol.adapters import spellings
@@ -10,6 +11,7 @@ _PLATFORM_BY_DEVICE_TYPE = {1: "mobile", 4: "mobile", 5: "mobile", 2: "desktop"}
     (3, 6, 7), "connected_tv"
 )
 _GENDERS = {"m": "m", "male": "m", "f": "f", "female": "f", "o": "o", "other": "o"}
+_REGION = re.compile(r"(?:[A-Z]{2,3}-)?([A-Z0-9]{1,3})")
 _NO_COUNTRY = ("", "ZZ", "ZZZ", "XX", "XXX", "UNKNOWN")
 
 
@@ -47,8 +49,9 @@ def _geo(bid: Fields) -> Fields:
 def _place(bid: Fields) -> dict[str, Any]:
     geo, country = _geo(bid), country_of(bid)
     facts: dict[str, Any] = {"country": country, "metro": geo.text("metro"), "city": geo.lowered("city")}
-    if country and (region := geo.text("region")):
-        facts["region"] = f"{country}-{region.upper().rpartition('-')[2]}"
+    # A region's name is not its code, and would slip past an exclusion of that code.
+    if country and (region := _REGION.fullmatch((geo.text("region") or "").upper())):
+        facts["region"] = f"{country}-{region[1]}"
     if country and (code := geo.text("zip")):
         facts["zip"] = spellings.postcode_and_areas(country, code)
     lat, lon = geo.number("lat"), geo.number("lon")
