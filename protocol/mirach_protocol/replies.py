@@ -29,12 +29,16 @@ class Reply(msgspec.Struct, repr_omit_defaults=True):
     funnel: Funnel | None = None
     paths: "dict[str, Reply]" = {}
     staleness_s: float | None = None  # from a Kafka-fed node: changes older than this are all applied
+    missing_shards: list[int] | None = None  # from a router, with `allow_partial`: their ads are left out
 
     def to_dict(self) -> dict[str, object]:
         """The JSON shape, without the parts that were not asked for."""
         if self.paths:
-            return {"paths": {name: reply.to_dict() for name, reply in self.paths.items()}}
-        return {name: part for name, part in msgspec.to_builtins(self).items() if part not in (None, {})}
+            paths = {name: reply.to_dict() for name, reply in self.paths.items()}
+            parts = {"paths": paths, "staleness_s": self.staleness_s, "missing_shards": self.missing_shards}
+        else:
+            parts = msgspec.to_builtins(self)
+        return {name: part for name, part in parts.items() if part not in (None, {})}
 
 
 class Reason(StrEnum):
@@ -92,6 +96,13 @@ class Stats(msgspec.Struct):
     vector_bytes: int  # vectors, with their scales, biases and prices
     targeting_bytes: int  # expressions, and the index over them
     other_bytes: int  # ids, versions, labels, flights, campaigns and remembered deletes
+
+
+class ServerStats(Stats):
+    ready: bool
+    problem: str | None  # why it is not ready
+    staleness_s: float | None  # with a feed: every change published before now_s - staleness_s is applied
+    now_s: float  # the server's clock, in Unix seconds
 
 
 class Rejection(msgspec.Struct):

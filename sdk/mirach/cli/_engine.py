@@ -1,25 +1,46 @@
 """Where a command sends its requests: to an index that it loads, or to a server."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from mirach.cli._inputs import Command, Problems, index_options, load, objects_in, open_index
+from mirach.cli._target import client_tls_options, open_client
 from mirach_protocol.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from mirach_protocol.wire.channels import Tls
 
 Answer = TypeVar("Answer")
 
 
 def engine_options(command: Command) -> Command:
     """Gives a command the keyword arguments of `open_engine`."""
-    return index_options(command)
+    target = click.option(
+        "--target", metavar="HOST:PORT", help="A node or router, in place of --index and --ads."
+    )
+    return index_options(target(client_tls_options()(command)))
 
 
 def open_engine(
-    problems: Problems, spec_file: str | None, ad_files: tuple[str, ...], backend: str, threads: int | None
+    problems: Problems,
+    spec_file: str | None,
+    ad_files: tuple[str, ...],
+    backend: str,
+    threads: int | None,
+    target: str | None,
+    tls: "Tls | None",
 ) -> Any:
     """Has `search` and `explain`."""
+    if target is not None:
+        if spec_file or ad_files or threads or backend != "auto":
+            raise click.UsageError(
+                "--target uses the server's index: drop --index, --ads, --backend and --threads."
+            )
+        return open_client(target, tls)
+    if tls:
+        raise click.UsageError("The TLS options need --target.")
     index = open_index(spec_file, backend, threads)
     if not ad_files:
         raise click.UsageError("Missing option '--ads'.")

@@ -1,0 +1,1 @@
+"""The gRPC server. `service` turns calls into questions for an `Answerer`: a `node`, or a router."""

@@ -1,0 +1,29 @@
+"""What stands behind the service. Messages are of the `raw` classes; deadlines are `time.monotonic()`."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from mirach_protocol.replies import ApplyReport, Explanation, ServerStats
+from mirach_protocol.wire.replies import Outcome
+
+
+class Answerer(Protocol):
+    def problem(self) -> str | None:
+        """Why it is not ready. Cheap to call."""
+
+    def staleness_s(self) -> float | None: ...
+
+    def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
+        """Raises what befalls all of the requests, and returns what befalls one."""
+
+    def explain(self, message: Any, deadline: float) -> Explanation: ...
+
+    def count_ahead(self, message: Any, deadline: float) -> int: ...
+
+    def stats(self, deadline: float) -> ServerStats: ...
+
+    def apply(self, records: list[Any], deadline: float) -> ApplyReport:
+        """An InvalidInput stands for a record that could not be read."""
+
+    def close(self) -> None:
+        """Called once the server has stopped."""

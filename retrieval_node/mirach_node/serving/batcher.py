@@ -1,0 +1,142 @@
+"""Adaptive batching, with no timer and no thread of its own.
+
+One pass runs at a time. A caller that finds none running runs its own at once. Those who come meanwhile
+queue, and the first of them then runs the next pass for as many as fit in it.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from grpc import StatusCode
+
+from mirach_protocol.wire.failures import ServiceError
+
+_SMOOTHING = 0.2
+_HEADROOM = 1.2  # passes vary, and work that ends just too late is all wasted
+
+
+class Job:
+    """One caller's items. It has a result, or an exception, for each once it is done."""
+
+    __slots__ = ("batch_size", "deadline", "ended", "items", "queued", "results", "started", "turn")
+
+    def __init__(self, items: Sequence[Any], deadline: float) -> None:
+        self.items, self.deadline = items, deadline
+        self.queued = self.started = self.ended = time.monotonic()
+        self.results: list[Any] = []
+        self.batch_size = 0
+        self.turn = threading.Lock()  # released when the job is done, or is to lead a pass
+        self.turn.acquire()
+
+
+class Batcher:
+    def __init__(
+        self,
+        answer: Callable[[list[Any]], list[Any]],
+        max_batch: int,
+        max_queued: int,
+        after_pass: Callable[[list[Job]], None] = lambda jobs: None,
+    ) -> None:
+        self._answer, self._after_pass = answer, after_pass
+        self._max_batch, self._max_queued = max_batch, max_queued
+        self._mutex = threading.Lock()
+        self._queue: deque[Job] = deque()
+        self._running = False
+        self._item_s = self._pass_ends = 0.0  # estimates
+        self.queued = 0  # items
+
+    def admit(self, count: int, deadline: float) -> None:
+        """Raises if `run` would refuse. It lets a caller refuse before spending anything on a request."""
+        now = time.monotonic()
+        if now >= deadline:
+            raise _expired()
+        if not self._running:
+            return
+        if self.queued and self.queued + count > self._max_queued:
+            raise _overloaded(f"the queue is at its limit of {self._max_queued:,} requests")
+        wait_s = max(self._pass_ends - now, 0) + (self.queued + count) * self._item_s
+        if now + wait_s * _HEADROOM > deadline:
+            raise _overloaded(
+                f"the answer would take about {wait_s * 1000:.3g} ms, too long for the deadline"
+            )
+
+    def run(self, items: Sequence[Any], deadline: float) -> Job:
+        job = Job(items, deadline)
+        with self._mutex:
+            self.admit(len(items), deadline)
+            self._queue.append(job)
+            self.queued += len(items)
+            waits, self._running = self._running, True
+        if waits:
+            job.turn.acquire()
+        if not job.results:
+            self._lead(job)
+        return job
+
+    def _lead(self, own: Job) -> None:
+        jobs = self._take()
+        try:
+            self._pass(jobs)
+        finally:
+            with self._mutex:
+                self._running = bool(self._queue)
+                if self._queue:
+                    self._queue[0].turn.release()
+            for job in jobs:
+                if job is not own:
+                    job.turn.release()
+        self._after_pass(jobs)
+
+    def _take(self) -> list[Job]:
+        """The first jobs, as many as can share a pass without making one of them late."""
+        jobs: list[Job] = []
+        size, now, earliest = 0, time.monotonic(), float("inf")
+        with self._mutex:
+            while self._queue:
+                job = self._queue[0]
+                if job.deadline <= now:
+                    job.results = [_expired()] * len(job.items)
+                else:
+                    grown, earliest = size + len(job.items), min(earliest, job.deadline)
+                    makes_late = now + size * self._item_s <= earliest < now + grown * self._item_s
+                    if size and (grown > self._max_batch or makes_late):
+                        break
+                    size = grown
+                jobs.append(self._queue.popleft())
+                self.queued -= len(job.items)
+            self._pass_ends = now + size * self._item_s
+        return jobs
+
+    def _pass(self, jobs: list[Job]) -> None:
+        items = [item for job in jobs if not job.results for item in job.items]
+        started = time.monotonic()
+        results = self._results(items) if items else []
+        ended, first = time.monotonic(), 0
+        for job in jobs:
+            job.started = job.ended = started
+            if not job.results:
+                job.results, job.ended = results[first : first + len(job.items)], ended
+                job.batch_size, first = len(items), first + len(job.items)
+        if items:
+            item_s = (ended - started) / len(items)
+            # One stall, such as a wait for a writer, must not turn away the requests that follow it.
+            self._item_s += (
+                _SMOOTHING * (min(item_s, 3 * self._item_s) - self._item_s) if self._item_s else item_s
+            )
+
+    def _results(self, items: list[Any]) -> list[Any]:
+        try:
+            return self._answer(items)
+        except Exception as error:
+            return [error] if len(items) == 1 else [self._results([item])[0] for item in items]
+
+
+def _expired() -> ServiceError:
+    return ServiceError(StatusCode.DEADLINE_EXCEEDED, "the deadline passed before the work began")
+
+
+def _overloaded(cause: str) -> ServiceError:
+    return ServiceError(StatusCode.RESOURCE_EXHAUSTED, f"overloaded: {cause}")

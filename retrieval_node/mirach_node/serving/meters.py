@@ -1,0 +1,69 @@
+"""A server's metrics, and the recent calls that its console shows."""
+
+import functools
+import time
+from collections import deque
+from collections.abc import Callable
+
+from grpc import StatusCode
+from opentelemetry import metrics
+from opentelemetry.trace import SpanKind
+
+from mirach_protocol.telemetry.spans import call_attributes, status_attributes
+
+# The conventional buckets start at 5 ms, which is a whole budget here.
+_SECONDS = [0.00025, 0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 1, 5]
+_RECENT_SEARCHES = 20_000
+
+
+class Meters:
+    def __init__(self) -> None:
+        self._meter = meter = metrics.get_meter("mirach")
+        self._durations = meter.create_histogram(
+            "rpc.server.call.duration",
+            "s",
+            "Time to answer a call, or one search of a batch",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self._batch_sizes = meter.create_histogram(
+            "mirach.batch.size",
+            "{request}",
+            "Requests that shared a pass",
+            explicit_bucket_boundaries_advisory=[1, 2, 4, 8, 16, 32],
+        )
+        self._pass_durations = meter.create_histogram(
+            "mirach.pass.duration",
+            "s",
+            "Time of one kernel pass, with its planning",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self._waits = meter.create_histogram(
+            "mirach.queue.wait",
+            "s",
+            "The longest wait among a pass's requests",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self._eligible = meter.create_counter("mirach.eligible", "{ad}", "Eligible ads, over all searches")
+        self.searches: deque[tuple[float, float, bool]] = deque(maxlen=_RECENT_SEARCHES)  # end, duration, ok
+
+    def call(self, method: str, code: StatusCode, duration_s: float) -> None:
+        self._durations.record(duration_s, _attributes(method, code))
+        if method.startswith("Search"):
+            self.searches.append((time.monotonic(), duration_s, code is StatusCode.OK))
+
+    def kernel_pass(self, size: int, wait_s: float, duration_s: float, eligible: int) -> None:
+        self._batch_sizes.record(size)
+        self._waits.record(wait_s)
+        self._pass_durations.record(duration_s)
+        self._eligible.add(eligible)
+
+    def gauge(self, name: str, unit: str, description: str, read: Callable[[], float | None]) -> None:
+        def observe(_: metrics.CallbackOptions) -> list[metrics.Observation]:
+            return [] if (value := read()) is None else [metrics.Observation(value)]
+
+        self._meter.create_observable_gauge(name, [observe], unit, description)
+
+
+@functools.cache
+def _attributes(method: str, code: StatusCode) -> dict[str, str]:
+    return call_attributes(method) | status_attributes(code, SpanKind.SERVER)

@@ -1,0 +1,55 @@
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mirach.cli._inputs import Problems, index_options, load, open_index
+from mirach.cli._kafka import feed_options, open_feed
+from mirach.cli._listening import listener_options, stop_on_signals
+
+if TYPE_CHECKING:
+    from mirach_node.serving.server import Listener
+
+
+@click.command()
+@index_options
+@click.option("--allow-apply", is_flag=True, help="Let callers change ads. Never with --kafka.")
+@listener_options
+@feed_options
+def command(
+    spec_file: str | None,
+    ad_files: tuple[str, ...],
+    backend: str,
+    threads: int | None,
+    allow_apply: bool,
+    listener: "Listener",
+    **feed_settings: Any,
+) -> None:
+    """Serve an index over gRPC, until SIGTERM or Ctrl-C."""
+    from mirach.warming import warm
+    from mirach_node.serving.meters import Meters
+    from mirach_node.serving.node import Node
+    from mirach_node.serving.server import Server
+    from mirach_protocol import telemetry
+
+    wait_for_signal, problems = stop_on_signals(), Problems()
+    with telemetry.start("mirach-node"), ExitStack() as ending:
+        index = open_index(spec_file, backend, threads)
+        feed = open_feed(index, **feed_settings)
+        if feed and (ad_files or allow_apply):
+            raise click.UsageError(
+                "--kafka is the only source of a node's ads: drop --ads and --allow-apply."
+            )
+        if not (feed or ad_files or allow_apply):
+            raise click.UsageError("The node would never hold an ad: give --ads, --kafka or --allow-apply.")
+        meters = Meters()
+        node = Node(index.shard, meters, index.apply if allow_apply else None, feed, listener.max_queued)
+        with Server(node, meters, listener):
+            load(index, ad_files, problems)
+            warm(index)
+            if feed:
+                feed.start()
+                ending.callback(feed.stop)
+            node.open()
+            wait_for_signal()
+    problems.exit()

@@ -1,0 +1,69 @@
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import grpc
+
+from mirach.client import exchanges
+from mirach.client.connection import DEFAULT_TIMEOUT_S, Connection
+from mirach.client.exchanges import Exchange, Result
+from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
+from mirach_protocol.wire.channels import Tls
+
+
+class Client:
+    """A node or router, with the calls and replies of an `Index`. Any number of threads may share one.
+
+    A call raises InvalidRequest as an `Index` would, and ServiceError for any other failure.
+    """
+
+    def __init__(self, address: str, tls: Tls | None = None, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
+        self._connection = Connection(address, tls, timeout_s, grpc)
+
+    def search(self, request: Mapping[str, Any], timeout_s: float | None = None) -> Reply:
+        return self._run(exchanges.search(request), timeout_s)
+
+    def search_many(
+        self, requests: Iterable[Mapping[str, Any]], timeout_s: float | None = None
+    ) -> list[Reply]:
+        """The timeout is for each batch of 32."""
+        return self._run(exchanges.search_many(requests), timeout_s)
+
+    def explain(
+        self, ad_id: int | str, request: Mapping[str, Any], timeout_s: float | None = None
+    ) -> Explanation:
+        return self._run(exchanges.explain(ad_id, request), timeout_s)
+
+    def apply(self, records: Iterable[Mapping[str, Any]], timeout_s: float | None = None) -> ApplyReport:
+        """Needs a server started with --allow-apply. After a ServiceError, some records may be applied."""
+        return self._run(exchanges.apply(records), timeout_s)
+
+    def stats(self, timeout_s: float | None = None) -> ServerStats:
+        """An index's stats, with the server's readiness, staleness and clock."""
+        return self._run(exchanges.stats(), timeout_s)
+
+    def __len__(self) -> int:
+        return self.stats().ads
+
+    def __bool__(self) -> bool:
+        return True  # without asking the server for its length
+
+    def close(self) -> None:
+        self._connection.channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, exchange: Exchange[Result], timeout_s: float | None) -> Result:
+        answer: Any = None
+        while True:
+            try:
+                method, data = exchange.send(answer)
+            except StopIteration as end:
+                return end.value
+            for attempt in self._connection.attempts(method, timeout_s):
+                with attempt:
+                    answer = attempt.start(data)
+                    break

@@ -1,0 +1,52 @@
+"""What both clients hold: a channel, and the attempts, spans and errors of a call on it."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+from grpc import StatusCode
+from opentelemetry.trace import SpanKind
+
+from mirach_protocol.telemetry import spans
+from mirach_protocol.wire.channels import Tls, open_channel, split_address, unary_methods
+from mirach_protocol.wire.failures import REPLICA_GONE, failure
+
+DEFAULT_TIMEOUT_S = 60.0
+_READ_ATTEMPTS = 3
+
+
+class Connection:
+    def __init__(self, address: str, tls: Tls | None, timeout_s: float, api: Any) -> None:
+        self.host, self.port = split_address(address)
+        self.channel = open_channel(address, tls, api)
+        self.methods, self._timeout_s = vars(unary_methods(self.channel)), timeout_s
+
+    def attempts(self, method: str, timeout_s: float | None) -> Iterator["Attempt"]:
+        """A read is safe to repeat, and each attempt goes to the host's next address."""
+        deadline = time.monotonic() + (self._timeout_s if timeout_s is None else timeout_s)
+        for left in reversed(range(1 if method == "Apply" else _READ_ATTEMPTS)):
+            yield Attempt(self, method, deadline, is_last=not left)
+
+
+class Attempt:
+    """Inside `with`, `start` makes the call. The block ends quietly if another attempt should follow."""
+
+    def __init__(self, connection: Connection, method: str, deadline: float, is_last: bool) -> None:
+        self._method, self._deadline, self._is_last = connection.methods[method], deadline, is_last
+        self._span, self._headers = spans.start_client_span(method, connection.host, connection.port)
+
+    def start(self, data: bytes) -> Any:
+        return self._method(data, timeout=self._deadline - time.monotonic(), metadata=self._headers)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: Any, traceback: object) -> bool:
+        refused = isinstance(error, grpc.RpcError)
+        if self._span is not spans.NO_SPAN:
+            code = error.code() if refused else StatusCode.CANCELLED if error else StatusCode.OK
+            spans.end_span(self._span, code, SpanKind.CLIENT)
+        if refused and (self._is_last or error.code() not in REPLICA_GONE):
+            raise failure(error.code(), error.details()) from None
+        return refused

@@ -1,0 +1,70 @@
+"""Each call as a generator: it yields a method and a message, is sent the answer, and returns the result."""
+
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any, TypeVar
+
+from mirach_protocol.errors import InvalidRequest
+from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
+from mirach_protocol.requests import parse_ad_id
+from mirach_protocol.wire import replies
+from mirach_protocol.wire.documents import record_json
+from mirach_protocol.wire.requests import encode_request, in_batches
+from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, raw
+
+Result = TypeVar("Result")
+Exchange = Generator[tuple[str, bytes], bytes, Result]
+_RECORDS_PER_CALL = 2048
+
+
+def search(request: Mapping[str, Any]) -> Exchange[Reply]:
+    data, parsed = encode_request(request)
+    return replies.decode_reply((yield "Search", data), parsed)
+
+
+def search_many(requests: Iterable[Mapping[str, Any]]) -> Exchange[list[Reply]]:
+    answered: list[Reply] = []
+    parsed = []
+    refusal = None
+
+    def messages() -> Iterable[bytes]:
+        nonlocal refusal
+        for request in requests:
+            try:
+                data, checked = encode_request(request)
+            except InvalidRequest as error:
+                refusal = error  # the server may yet refuse an earlier request
+                return
+            parsed.append(checked)
+            yield data
+
+    for batch in in_batches(messages(), MAX_BATCH_REQUESTS):
+        data = yield "SearchMany", raw.SearchBatch(requests=batch).SerializeToString()
+        for outcome in replies.decode_results(data):
+            if isinstance(outcome, InvalidRequest):
+                raise InvalidRequest(f"requests[{len(answered)}]: {outcome}")
+            if isinstance(outcome, Exception):
+                raise outcome
+            answered.append(replies.decode_reply(outcome, parsed[len(answered)]))
+    if refusal:
+        raise InvalidRequest(f"requests[{len(answered)}]: {refusal}")
+    return answered
+
+
+def explain(ad_id: int | str, request: Mapping[str, Any]) -> Exchange[Explanation]:
+    message = raw.ExplainRequest(ad_id=parse_ad_id(ad_id), request=encode_request(request)[0])
+    return replies.decode_explanation((yield "Explain", message.SerializeToString()))
+
+
+def apply(records: Iterable[Mapping[str, Any]]) -> Exchange[ApplyReport]:
+    if isinstance(records, Mapping | str | bytes):
+        raise TypeError("apply takes an iterable of records; put a single record in a list")
+    report, done = ApplyReport(), 0
+    for batch in in_batches(map(record_json, records), _RECORDS_PER_CALL):
+        data = yield "Apply", raw.ApplyRequest(records_json=batch).SerializeToString()
+        replies.add_report(report, data, range(done, done + len(batch)))
+        done += len(batch)
+    return report
+
+
+def stats() -> Exchange[ServerStats]:
+    return replies.decode_stats((yield "Stats", b""))
