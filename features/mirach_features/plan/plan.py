@@ -46,6 +46,15 @@ class Plan:
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
 
+    @cached_property
+    def columns(self) -> dict[str, int | slice]:
+        """Where each feature is in a row of numbers followed by categories."""
+        spans = zip(self.names, self.linked.starts.tolist(), self.linked.widths.tolist(), strict=True)
+        return {
+            name: slice(start, start + width) if self.root(name).node.op == "last" else start
+            for name, start, width in spans
+        }
+
     @property
     def versions(self) -> dict[str, str]:
         return {name: self.root(name).id for name in self.names}

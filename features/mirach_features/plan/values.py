@@ -29,21 +29,17 @@ class Batch:
         self.plan, self.store_errors = plan, store_errors
         self.numbers = words[:, : plan.linked.number_words].view(np.float64)
         self.categories = words[:, plan.linked.number_words :]
-        self._failed = failed
+        self._words, self._failed = words, failed
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A view: [rows], or [rows, size] for a sequence."""
-        if (position := self.plan.positions.get(name)) is None:
+        if (column := self.plan.columns.get(name)) is None:
             raise KeyError(self.plan.unavailable.get(name) or unknown("feature", name, self.plan.names))
-        linked = self.plan.linked
-        start, width = linked.starts[position], linked.widths[position]
-        array = self.numbers
-        if start >= linked.number_words:
-            array, start = self.categories, start - linked.number_words
-        return array[:, start : start + width] if self.plan.root(name).node.op == "last" else array[:, start]
+        is_number = (column if isinstance(column, int) else column.start) < self.plan.linked.number_words
+        return self._words[:, column].view(np.float64) if is_number else self._words[:, column]
 
     def row(self, index: int) -> "Values":
         return Values(self, range(len(self))[index])
@@ -73,6 +69,9 @@ class Values(Mapping[str, Any]):
         value = self._batch[name][self._row].tolist()
         return list(map(_present, value)) if isinstance(value, list) else _present(value)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.plan.positions or name in self.plan.unavailable
+
     def __iter__(self) -> Iterator[str]:
         return iter([*self.plan.names, *self.plan.unavailable])
 
@@ -80,7 +79,15 @@ class Values(Mapping[str, Any]):
         return len(self.plan.names) + len(self.plan.unavailable)
 
     def __repr__(self) -> str:
-        return f"Values({dict(self)}, failures={self.failures})"
+        return f"Values({self.to_dict()}, failures={self.failures})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `dict(values)`, but faster."""
+        row = [None if number != number else number for number in self.numbers.tolist()]
+        row += [None if category == MISSING else category for category in self.categories.tolist()]
+        return {name: row[column] for name, column in self.plan.columns.items()} | dict.fromkeys(
+            self.plan.unavailable
+        )
 
     @property
     def failures(self) -> dict[str, str]:
@@ -91,7 +98,7 @@ class Values(Mapping[str, Any]):
     @property
     def missing(self) -> dict[str, str]:
         """`failures`, and the features that simply have no value for this request."""
-        return {name: NO_VALUE for name, value in self.items() if value is None} | self.failures
+        return {name: NO_VALUE for name, value in self.to_dict().items() if value is None} | self.failures
 
 
 def _present(value: float) -> float | None:

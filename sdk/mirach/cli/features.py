@@ -214,7 +214,7 @@ def read(
     values = Reader(store(), features=configs, timeout_s=5).read(
         user, dict(f.split("=", 1) for f in fields), now
     )
-    click.echo(json.dumps({"values": dict(values), "missing": values.missing}))
+    click.echo(json.dumps({"values": values.to_dict(), "missing": values.missing}))
     _finish(faults + list(filter(None, [values.store_error])))
 
 
