@@ -31,6 +31,10 @@ def run(report: Report, case: Case, store: Store, port: int) -> str:
         report.at_least(
             f"stored values against Feast's ({feast['p50_ms']:.3f} ms)", feast["p50_ms"] / stored_ms, 2, "x"
         )
+        report.note(
+            "the varied features, computed on the spot, against that",
+            f"{feast['p50_ms'] / computed_ms:.2f} x",
+        )
         headline += f", {feast['p50_ms'] / stored_ms:.1f}x Feast"
     _report_rates(report, case, store)
     return headline

@@ -1,5 +1,6 @@
 """One request with every feature."""
 
+import logging
 import random
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from benchmarks.features import peers, workload
 from benchmarks.features.timing import latencies_ms, unshared_plan
 from benchmarks.report import Report
-from mirach_features import Config, MemoryStore, Reader, Store, Values
+from mirach_features import Config, MemoryStore, Reader, Store, Values, event, events, feature
 from mirach_features.definition.config import resolve
 from tests.features.reference import Reference
 
@@ -36,6 +37,10 @@ def run(report: Report, case: Case, redis: Store, rng: random.Random) -> str:
 
     shared_ms = _request_ms(report, "in-process store", local, case)
     redis_ms = _request_ms(report, "Redis", remote, case)
+    logging.getLogger("mirach.features").setLevel(logging.ERROR)
+    faulty = Reader(memory, features=[*case.configs, feature("faulty", events.sum(event.number("action")))])
+    p50, _ = latencies_ms(lambda asked: faulty.read(**asked), case.requests, case.repeats // 4)
+    report.note("in-process, beside a feature that fails every time, p50", f"{p50:.2f} ms")
     local.plan = unshared_plan(case.configs)
     assert dict(local.read(**case.requests[0])) == dict(values)
     unshared_ms, _ = latencies_ms(lambda asked: local.read(**asked), case.requests, case.repeats // 20)

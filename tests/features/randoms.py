@@ -65,7 +65,7 @@ def random_features(rng, count):
         choices = [
             lambda: category(depth - 1, each) == rng.choice(_WORDS),
             lambda: category(depth - 1, each).is_in(
-                rng.sample([*_WORDS, *range(90)], rng.choice([0, 9, 60]))
+                rng.sample([*_WORDS, *range(300)], rng.choice([0, 9, 60, 200]))
             ),
             lambda: category(depth - 1, each) != category(depth - 1, maybe()),
             lambda: compare(number(depth - 1, each), rng.choice([0, 3, 100])),

@@ -68,13 +68,26 @@ def test_faults_are_reported_with_their_lines_while_the_rest_goes_live(run):
 
 def test_mistakes_get_a_message_and_lose_nothing(run, monkeypatch):
     backfill = "backfill features.py --requests requests.csv"
+    assert "events.csv: expected features in a .py file" in run("check events.csv", status=1).stderr
     assert "would overwrite" in run(f"{backfill} {LOGS} --out events.csv", status=2).stderr
     assert "no log of events" in run(f"{backfill} --out x.csv", status=1).stderr
     Path("events.csv").write_text(Path("events.csv").read_text().replace("24.5", "$24.5"))
-    assert "spend: failed in 1 row" in run(f"{backfill} {LOGS} --out x.csv", status=1).stderr
+    failure, cause = run(f"{backfill} {LOGS} --out x.csv", status=1).stderr.splitlines()
+    assert failure.startswith("spend: failed in 1 of") and cause.startswith(
+        "events.csv: row 4: price: '$24.5'"
+    )
     assert "refused" in run(f"list --redis redis://{HOST}:{free_ports(1)[0]}", status=1).stderr
     monkeypatch.delenv("MIRACH_REDIS")
     assert "--redis URL" in run("list", status=2).stderr
+
+
+def test_profiles_without_times_are_loaded_as_of_now(run):
+    Path("age.py").write_text("from mirach_features import *\nfeature('age', profile.number('age', '1h'))")
+    run("deploy age.py")
+    for age in (30, 20, 40, 10):
+        Path("ages.csv").write_text(f"user,age\nu1,{age}\n")
+        run("load --profiles ages.csv")
+        assert json.loads(run("read u1").stdout)["values"] == {"age": age}
 
 
 def test_the_feed_runs_until_it_is_told_to_stop(run, kafka):

@@ -95,6 +95,7 @@ def test_a_plan_has_each_needed_node_once_after_its_inputs():
         (lambda: events.within("1d"), "reduce them"),
         (lambda: price * 2, "a value for each event"),
         (lambda: request.category("x").log(), "AttributeError.*'log'"),
+        (lambda: events.where(action == "\ud800").count(), "not valid Unicode"),
         (lambda: None, "got None"),
         (lambda: sum(request.number(f"x{at}") for at in range(3000)), "limit of 4,096 nodes"),
     ],

@@ -75,8 +75,7 @@ def test_one_feature_is_deployed_rolled_back_and_removed_alone(store):
         first = registry.deploy([times("a", 1), times("b", 10)]).deployed[0]
         for factor in (2, 3, 4):
             registry.deploy([times("a", factor)])
-        assert registry.deploy([times("a", 4), feature("b", x.log(), "")]).unchanged[0].name == "a"
-        registry.rollback("b")
+        assert registry.deploy([times("a", 4)]).unchanged[0].name == "a"
         assert registry.deploy([feature("b", events.sum(action))]).faults
         wait_until(lambda: read(reader) == {"a": 4, "b": 10})
         registry.rollback("a")

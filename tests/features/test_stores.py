@@ -3,8 +3,10 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+import trustme
 
 from mirach_features import (
     MemoryStore,
@@ -21,7 +23,7 @@ from mirach_features.limits import HISTORY_EVENTS, KEPT_EVENTS
 from mirach_features.stores.redis import RedisStore
 from mirach_protocol.errors import InvalidInput
 from tests.features.randoms import SPAN, START, random_features, random_records
-from tests.services.process import HOST, required, wait_until
+from tests.services.process import HOST, free_ports, required, wait_until
 from tests.services.redis import Redis
 
 PAST = 1_600_000_000
@@ -173,28 +175,23 @@ def test_a_request_goes_on_and_says_so_while_redis_is_slow_or_down(own_redis):
 
 def test_a_reply_that_trickles_in_for_ever_does_not_hold_a_request():
     def serve():
-        with listener.accept()[0] as connection:
+        with listener.accept()[0] as connection, suppress(OSError):
             while b"MGET" not in (received := connection.recv(4096)):
                 connection.sendall(b"+OK\r\n" * received.count(b"*"))
             connection.sendall(b"*1\r\n$1000000\r\n")
+            has_begun.set()
             while not done.wait(0.002):
-                if connection.send(b"x") != 1:
-                    return
+                connection.sendall(b"x")
 
-    def serve_until_closed():
-        try:
-            serve()
-        except OSError:
-            return
-
-    done = threading.Event()
+    has_begun, done = threading.Event(), threading.Event()
     with socket.create_server((HOST, 0)) as listener, ThreadPoolExecutor() as pool:
-        pool.submit(serve_until_closed)
+        pool.submit(serve)
         try:
             with pytest.raises(StoreError, match="did not answer within 300 ms"):
                 RedisStore(f"redis://{HOST}:{listener.getsockname()[1]}").fetch(KEYS, 0.3)
         finally:
             done.set()
+    assert has_begun.is_set()
 
 
 def test_features_outlive_a_registry_that_lost_its_data(redis_server, redis_url):
@@ -217,3 +214,23 @@ def test_a_password_is_used_and_never_shown():
             with pytest.raises((StoreError, InvalidInput)) as caught:
                 RedisStore(url).fetch(KEYS, 5)
             assert "hunter" not in str(caught.value)
+
+
+def test_reads_keep_their_deadline_over_tls(tmp_path):
+    authority, (port,) = trustme.CA(), free_ports(1)
+    trusted, own = tmp_path / "authority.pem", tmp_path / "server.pem"
+    authority.cert_pem.write_to_path(trusted)
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(own)
+    options = ["--tls-port", port, "--tls-cert-file", own, "--tls-key-file", own, "--tls-auth-clients", "no"]
+    with (
+        required(),
+        Redis(*options) as server,
+        RedisStore(f"rediss://{HOST}:{port}?ssl_ca_certs={trusted}") as store,
+    ):
+        store.write(RECORDS)
+        assert read(store) == WHOLE
+        server.restart()
+        store.write(RECORDS)
+        assert read(store) == WHOLE
+        with server.frozen(), pytest.raises(StoreError, match="did not answer within 20 ms"):
+            store.fetch(KEYS, 0.02)

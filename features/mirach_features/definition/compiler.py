@@ -30,7 +30,7 @@ def compile_expression(name: str, expression: object, description: str) -> Confi
         positions[id(pending.pop())] = nodes.setdefault(node, len(nodes))
         if len(nodes) > MAX_NODES:
             raise InvalidInput(f"more than the limit of {MAX_NODES:,} nodes")
-    return parse_config(Config(format=FORMAT, name=name, description=description, nodes=tuple(nodes)))
+    return parse_config(Config(format=FORMAT, name=name, description=str(description), nodes=tuple(nodes)))
 
 
 def to_seconds(duration: object, place: str) -> float:

@@ -44,6 +44,10 @@ _decoder = msgspec.json.Decoder(Config)
 def parse_config(data: object) -> Config:
     """From a dict, JSON or a Config. The result is type-checked, and has its version."""
     config = to_config(data)
+    try:
+        config.to_json()
+    except UnicodeError:
+        raise InvalidInput("some text in it is not valid Unicode") from None
     return msgspec.structs.replace(config, version=resolve(config, {})[-1].id)
 
 

@@ -13,6 +13,8 @@ from mirach_features.definition.config import to_config
 from mirach_features.definition.feature import Definition, Feature, collected, exception_text
 from mirach_protocol.errors import InvalidInput
 
+_SUFFIXES = (".py", ".json")
+
 
 class Fault(msgspec.Struct, frozen=True):
     """What is wrong with one feature, or with a file if there is no name."""
@@ -31,7 +33,7 @@ def read_definitions(paths: Iterable[str | PathLike[str]]) -> tuple[list[Definit
     faults = []
     for path in dict.fromkeys(file for given in paths for file in _files(Path(given))):
         try:
-            definitions += [to_config(read_text(path))] if path.suffix.lower() == ".json" else _run(path)
+            definitions += _read(path)
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == str(path)]
@@ -50,8 +52,14 @@ def read_text(path: Path) -> str:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    found = [file for file in path.rglob("*") if file.suffix.lower() in (".py", ".json")]
+    found = [file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES]
     return sorted(file for file in found if not any(part[0] == "." for part in file.relative_to(path).parts))
+
+
+def _read(path: Path) -> list[Definition]:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InvalidInput("expected features in a .py file, or a config in a .json file")
+    return [to_config(read_text(path))] if path.suffix.lower() == ".json" else list(_run(path))
 
 
 def _run(path: Path) -> list[Feature]:

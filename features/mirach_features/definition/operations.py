@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from mirach_features import limits
-from mirach_features.stores.cells import category_of, number_word
+from mirach_features.stores.cells import category_of, number_word, to_cells
 from mirach_protocol.errors import InvalidInput, shown, unknown
 from mirach_protocol.limits import MAX_ID, MAX_NAME_BYTES
 
@@ -146,7 +146,7 @@ def _constants(node: Node, operation: Operation) -> tuple[int, ...]:
             raise InvalidInput(f"expected a size from 1 to {most:,}, got {shown(node.size)}")
         return (node.size,)
     if node.values is not None:
-        if "" in node.values:
+        if not all(map(to_cells, node.values)):
             raise InvalidInput("an empty value is a missing one; test for it with exists()")
         if node.op == "category" and len(node.values) != 1:
             raise InvalidInput(f"expected one value, got {len(node.values)}")

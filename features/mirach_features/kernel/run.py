@@ -6,7 +6,7 @@ table     int64 pairs: a field's hash, and its place in the buffer; negated unle
 sources   int32 [words of a row]: the place in the buffer of each word of `out`
 requests  int64 [requests, 8]: see below. Each start and stop bounds rows in the array of that name
 out       int64 [requests, words of a row]: numbers, then categories
-failed    uint8, like `out` and zeroed: set where a word is missing because it failed
+failed    bool, like `out` and zeroed: set where a word is missing because it failed
 """
 
 import numpy as np

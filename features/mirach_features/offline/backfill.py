@@ -1,11 +1,13 @@
 """For each logged request, the features as an online read would have given them at that time."""
 
+import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from mirach_features.definition.feature import Definition
+from mirach_features.kernel.rows import TEXT
 from mirach_features.kernel.words import MISSING
 from mirach_features.offline import columns, logs
 from mirach_features.offline.logs import Naming
@@ -13,7 +15,7 @@ from mirach_features.offline.tables import Source, Table
 from mirach_features.plan.plan import Plan
 from mirach_features.plan.values import Batch
 from mirach_features.stores.log import Log
-from mirach_protocol.errors import InvalidInput
+from mirach_protocol.errors import InvalidInput, shown
 
 _WORDS_A_BATCH = 1 << 23
 
@@ -31,14 +33,18 @@ class Backfill:
         events: Source | None = None,
         profiles: Source | None = None,
         naming: Naming = Naming(),  # noqa: B008 - it is immutable
+        threads: int | None = None,
     ) -> None:
+        self._threads = threads or os.cpu_count() or 1
         self.plan = features if isinstance(features, Plan) else Plan.of(features)
         needed, self._requests = self.plan.linked.fields, Table(requests, "requests")
+        self._tables = {"request": self._requests}
         self._events = self._profiles = Log.of([])
         if self.plan.linked.reads_events:
-            self._events = logs.event_log(_needed(events, "events"), naming, needed["event"])
+            table = self._tables["event"] = _needed(events, "events")
+            self._events = logs.event_log(table, naming, needed["event"])
         if needed["profile"]:
-            table = _needed(profiles, "profiles")
+            table = self._tables["profile"] = _needed(profiles, "profiles")
             if any(step.node.op.startswith("profile_") and step.node.seconds for step in self.plan.steps):
                 table.require(naming.time)
             self._profiles = logs.profile_log(table, naming, needed["profile"])
@@ -59,13 +65,22 @@ class Backfill:
     def values(self, start: int = 0, stop: int | None = None) -> Batch:
         """The arrays that `Reader.read_many` gives, with a row for each of these requests."""
         rows = (self._events.words, self._profiles.words, self._fields)
-        return Batch(self.plan, *self.plan.run(self._described[start:stop], *rows), {})
+        return Batch(self.plan, *self.plan.run(self._described[start:stop], *rows, self._threads), {})
 
     def batches(self) -> Iterator[tuple[int, Batch]]:
         """All the requests in order, some 64 MB at a time, each batch with its first row."""
         size = min(max(_WORDS_A_BATCH // (len(self.plan.linked.program.sources) + 1), 1), 1 << 16)
         for start in range(0, max(len(self), 1), size):
             yield start, self.values(start, start + size)
+
+    def texts_in_numbers(self) -> Iterator[str]:
+        """To explain failures: the first cell that holds text, in each column that is read as a number."""
+        for node in (step.node for step in self.plan.steps if step.node.field and step.kind == "number"):
+            table = self._tables[node.op.partition("_")[0]]
+            column = table.require(node.field or "")
+            for row in np.flatnonzero(columns.cells(table, column)[:, 0, 0] == TEXT)[:1].tolist():
+                value = shown(table.data[column][row].as_py())
+                yield str(table.error(row, f"{column}: {value} is not a number such as 1234.5, nor empty"))
 
     def table(self, start: int = 0, batch: Batch | None = None) -> pa.Table:
         """The requests' own columns, then one for each feature, with nulls where it is missing.

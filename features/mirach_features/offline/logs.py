@@ -44,15 +44,17 @@ def event_log(table: Table, naming: Naming, needed: Collection[str] = ()) -> Log
     return Log(users, owners, *encoded(table, "event", fields, naming.times_us(table), ids))
 
 
-def profile_log(table: Table, naming: Naming, needed: Collection[str] | None = None) -> Log:
+def profile_log(
+    table: Table, naming: Naming, needed: Collection[str] | None, since_us: int = NEVER + 1
+) -> Log:
     """An empty cell changes nothing, and a `clear` column lists fields to unset, with commas between.
 
-    Without a time column, the values have always held.
+    Without a time column, the values hold from `since_us`.
     """
     users, owners = columns.users(table, table.require(naming.user), may_be_empty=False)
     fields = _fields(table, [naming.user, naming.time, "clear"], needed or ())
     has_times = table.find(naming.time) is not None
-    times_us = naming.times_us(table) if has_times else np.full(len(owners), NEVER + 1)
+    times_us = naming.times_us(table) if has_times else np.full(len(owners), since_us)
     cleared, indices = [set[str]()], np.zeros(len(owners), np.int64)
     if (clear := table.find("clear")) is not None:
         cleared, indices = columns.converted(

@@ -6,6 +6,7 @@ import numpy as np
 
 from mirach_features.definition.operations import SOURCES
 from mirach_features.kernel import steps
+from mirach_features.kernel.lanes import LANES
 from mirach_features.kernel.steps import COLUMN, FIELDS, NUMERIC, SINGLE_FIELD, Op
 from mirach_features.plan.graph import (
     FIELD,
@@ -50,7 +51,9 @@ def link(graph: Graph, roots: np.ndarray) -> Linked:
     table = graph.table()
     order = _sorted(table, _needed(table, roots))
     nodes = table[order]
-    fields, field_places, lookup, first_slot = _place_fields(graph, np.unique(nodes[:, FIELD]))
+    fields, field_places, lookup, first_slot = _place_fields(
+        graph, np.unique(nodes[nodes[:, FIELD] != NONE, FIELD])
+    )
 
     places = np.zeros(len(table) + 1, np.int64)  # the extra one is where NONE leads
     places[order] = first_slot + np.cumsum(nodes[:, WIDTH]) - nodes[:, WIDTH]
@@ -65,7 +68,7 @@ def link(graph: Graph, roots: np.ndarray) -> Linked:
     singles = np.flatnonzero(nodes[:, OP] == Op.SINGLE_FIELD)
     program[singles, A] = field_places[nodes[singles, FIELD]]
 
-    is_number = np.array([graph.terms[root].kind == "number" for root in roots.tolist()], bool)
+    is_number = (table[roots, FLAGS] & NUMERIC != 0) & (table[roots, OP] != Op.BUCKET)
     widths, in_row = table[roots, WIDTH], np.argsort(~is_number, kind="stable")
     starts = np.empty(len(roots), np.int64)
     starts[in_row] = np.cumsum(widths[in_row]) - widths[in_row]
@@ -74,7 +77,7 @@ def link(graph: Graph, roots: np.ndarray) -> Linked:
     number_words, reach_us = int(widths[is_number].sum()), nodes[:, REACH].max(initial=0)
     shape = np.array([*map(len, fields.values()), number_words, reach_us], np.int64)
     arrays = Program(program, np.array(graph.constants, np.int64), shape, lookup, sources.astype(np.int32))
-    buffer_words = first_slot + int(nodes[:, WIDTH].sum()) + 1  # a full window reads a word past its mask
+    buffer_words = first_slot + int(nodes[:, WIDTH].sum()) + LANES  # steps read whole vectors
     return Linked(arrays, buffer_words, order, fields, bool(reach_us), number_words, starts, widths)
 
 
@@ -104,7 +107,7 @@ def _place_fields(graph: Graph, used: np.ndarray) -> tuple[dict[str, list[str]],
     places, place = np.zeros(len(known), np.int64), FIELDS
     slots = 8 << len(used).bit_length()  # sparse, so that a look-up seldom takes a second probe
     lookup = [0] * (2 * slots)
-    for field in sorted(used[used != NONE].tolist(), key=lambda field: SOURCES.index(known[field][0])):
+    for field in sorted(used.tolist(), key=lambda field: SOURCES.index(known[field][0])):
         source, name = known[field]
         key = field_hash(source, name)
         slot = (key >> 2) % slots

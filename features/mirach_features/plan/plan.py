@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mirach_features.definition.feature import Definition, config_of
+from mirach_features.definition.config import to_config
+from mirach_features.definition.feature import Definition, Feature
 from mirach_features.definition.operations import Term
 from mirach_features.kernel.run import run
 from mirach_features.plan.graph import Graph
@@ -36,7 +38,7 @@ class Plan:
         """Exactly these features, in this order. Any fault raises."""
         graph, roots = Graph(), dict[str, int]()
         for definition in definitions:
-            config = config_of(definition)
+            config = definition.compile() if isinstance(definition, Feature) else to_config(definition)
             root = graph.add(config)
             if roots.setdefault(config.name, root) != root:
                 raise InvalidInput(f"{config.name}: two different features have this name")
@@ -54,6 +56,12 @@ class Plan:
             name: slice(start, start + width) if self.root(name).node.op == "last" else start
             for name, start, width in spans
         }
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each word of a row, the position of its feature."""
+        in_row = np.argsort(self.linked.starts)
+        return np.repeat(in_row, self.linked.widths[in_row])
 
     @property
     def versions(self) -> dict[str, str]:
@@ -108,15 +116,28 @@ class Plan:
         return Batch(self, *self.run(described, stored_rows, stored_rows, request_rows), store_errors)
 
     def run(
-        self, requests: np.ndarray, events: np.ndarray, profiles: np.ndarray, fields: np.ndarray
+        self,
+        requests: np.ndarray,
+        events: np.ndarray,
+        profiles: np.ndarray,
+        fields: np.ndarray,
+        threads: int = 1,
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Takes and gives what kernel/run.py describes, with rows read-only. None if nothing failed."""
-        try:
-            buffer = self._buffers.pop()
-        except IndexError:
-            buffer = np.zeros(self.linked.buffer_words, np.int64)
         shape = (len(requests), len(self.linked.program.sources))
-        out, failed = np.empty(shape, np.int64), np.zeros(shape, np.uint8)
-        has_failed = run(*self.linked.program, buffer, requests, events, profiles, fields, out, failed)
-        self._buffers.append(buffer)
-        return out, failed if has_failed else None
+        out, failed = np.empty(shape, np.int64), np.zeros(shape, bool)
+
+        def run_part(requests: np.ndarray, out: np.ndarray, failed: np.ndarray) -> bool:
+            try:
+                buffer = self._buffers.pop()
+            except IndexError:
+                buffer = np.zeros(self.linked.buffer_words, np.int64)
+            has_failed = run(*self.linked.program, buffer, requests, events, profiles, fields, out, failed)
+            self._buffers.append(buffer)
+            return has_failed
+
+        if threads == 1:
+            return out, failed if run_part(requests, out, failed) else None
+        with ThreadPoolExecutor(threads) as pool:
+            parts = (np.array_split(array, 4 * threads) for array in (requests, out, failed))
+            return out, failed if sum(pool.map(run_part, *parts)) else None

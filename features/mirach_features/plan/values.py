@@ -48,10 +48,14 @@ class Batch:
         """In how many of these rows each feature failed, or lacked the store."""
         if self._failed is None:
             return {}
-        starts = self.plan.linked.starts
-        in_row = np.argsort(starts, kind="stable")
-        counts = np.maximum.reduceat(self._failed[rows], starts[in_row], axis=1).sum(axis=0)
-        return {self.plan.names[in_row[at]]: int(counts[at]) for at in np.flatnonzero(counts)}
+        owners, names = self.plan.owners, self.plan.names
+        failed_rows, words = np.divmod(np.flatnonzero(self._failed[rows]), len(owners))
+        once_a_row = np.unique(failed_rows * len(names) + owners[words])
+        positions, counts = np.unique(once_a_row % len(names), return_counts=True)
+        return {
+            names[position]: count
+            for position, count in zip(positions.tolist(), counts.tolist(), strict=True)
+        }
 
 
 class Values(Mapping[str, Any]):
@@ -66,11 +70,13 @@ class Values(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name in self.plan.unavailable:
             return None
+        if name not in self.plan.columns:
+            raise KeyError(name)
         value = self._batch[name][self._row].tolist()
         return list(map(_present, value)) if isinstance(value, list) else _present(value)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.plan.positions or name in self.plan.unavailable
+        return name in self.plan.columns or name in self.plan.unavailable
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self.plan.names, *self.plan.unavailable])

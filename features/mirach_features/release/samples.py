@@ -134,8 +134,7 @@ def _agree(value: Any, expected: Any) -> bool:
         return value is None and expected is None
     if isinstance(value, int):
         return value in (expected, category_of(expected))
-    return (
-        isinstance(value, float)
-        and not isinstance(expected, str)
-        and math.isclose(value, expected, rel_tol=1e-6)
-    )
+    try:
+        return math.isclose(value, float(expected), rel_tol=1e-6)
+    except (TypeError, ValueError):
+        return False

@@ -69,7 +69,7 @@ def field_hash(source: str, name: str) -> int:
 
 
 def _text_cells(text: str) -> Cells:
-    if not text:
+    if text in ("", "NaN", "nan"):
         return ()
     if (whole := _WHOLE.fullmatch(text)) and int(whole[1]) <= MAX_ID:
         return ((WHOLE, int(whole[1])),)

@@ -81,14 +81,15 @@ class RedisStore(Store):
 
     def revision(self) -> Revision:
         with self._errors():
-            return self._revision(self._client)
+            return self._head(self._client)[0]
 
     def commit(self, expected: Revision, edits: Edits) -> bool:
-        stream, number = f"{self._registry}revision", expected.number + 1
+        stream, number, token = f"{self._registry}revision", expected.number + 1, uuid.uuid4().hex
 
         def attempt(pipeline: Any) -> bool:
-            if self._revision(pipeline) != expected:
-                return False
+            revision, writer = self._head(pipeline)
+            if revision != expected:
+                return writer == token  # the last attempt took effect, and its reply was lost
             pipeline.multi()
             for name, documents in edits.items():
                 if written := {key: value for key, value in documents.items() if value is not None}:
@@ -97,8 +98,8 @@ class RedisStore(Store):
                     pipeline.hdel(self._registry + name, *removed)
             if edits.get(LIVE):
                 pipeline.zadd(f"{self._registry}changes", dict.fromkeys(edits[LIVE], number))
-            epoch = expected.epoch or uuid.uuid4().hex
-            pipeline.xadd(stream, {"epoch": epoch}, f"0-{number}", maxlen=1, approximate=False)
+            head = {"epoch": expected.epoch or token, "writer": token}
+            pipeline.xadd(stream, head, f"0-{number}", maxlen=1, approximate=False)
             return True
 
         with self._errors():
@@ -119,10 +120,12 @@ class RedisStore(Store):
         self._reads.close()
         self._client.close()
 
-    def _revision(self, client: Any) -> Revision:
+    def _head(self, client: Any) -> tuple[Revision, str]:
         for entry, fields in client.xrevrange(f"{self._registry}revision", count=1):
-            return Revision(fields[b"epoch"].decode(), int(entry.partition(b"-")[2]))
-        return Revision()
+            return Revision(fields[b"epoch"].decode(), int(entry.partition(b"-")[2])), fields[
+                b"writer"
+            ].decode()
+        return Revision(), ""
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

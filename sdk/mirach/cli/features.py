@@ -84,7 +84,7 @@ def _with_naming(function: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-@command.command()
+@command.command(short_help="Compile and validate features.")
 @click.argument("paths", nargs=-1, required=True, type=_PATH)
 @_samples
 @_only
@@ -111,7 +111,7 @@ def check(paths: Sequence[Path], samples: Path | None, names: Sequence[str], out
 @_only
 @_with_store
 def deploy(paths: Sequence[Path], samples: Path | None, names: Sequence[str], store: Callable) -> None:
-    """Put live every feature that passes its checks, and report the others."""
+    """Put live each feature that passes. The others are reported."""
     registry = _registry(store)
     definitions, faults = _definitions(paths, names)
     done = registry.deploy(definitions, _read_samples(samples))
@@ -181,7 +181,7 @@ def unpin(model: str, store: Callable) -> None:
 @click.option("--dot", is_flag=True, help="For Graphviz: pipe it to `dot -Tsvg`.")
 @_with_store
 def plan(paths: Sequence[Path], model: str | None, names: Sequence[str], dot: bool, store: Callable) -> None:
-    """Draw the graph of the features in PATHS, or of the live ones, and what they share."""
+    """Draw the graph and what is shared. It is of the features in PATHS, or of the live ones."""
     from mirach_features import Plan
     from mirach_features.plan.drawing import as_dot, as_text
 
@@ -205,7 +205,7 @@ def read(
     names: Sequence[str],
     store: Callable,
 ) -> None:
-    """Print a user's features as JSON, with the reason for each that is missing."""
+    """Print a user's features as JSON. Each missing one has its reason."""
     from mirach_features import Reader
 
     if not all("=" in field for field in fields):
@@ -236,7 +236,7 @@ def feed(
     until_caught_up: bool,
     store: Callable,
 ) -> None:
-    """Keep Redis up to date from a Kafka topic of events, profiles and deletions."""
+    """Keep Redis up to date from Kafka. The topic holds events, profiles and deletions."""
     from mirach_features.feed import Feed
     from mirach_protocol.kafka import Cluster
 
@@ -259,15 +259,18 @@ def load(events: Path | None, profiles: Path | None, naming: Any, store: Callabl
     """Fill Redis from logs, to start with the past in place."""
     from mirach_features.offline import logs
     from mirach_features.offline.tables import Table
-    from mirach_features.stores.store import EVENTS, PROFILE
+    from mirach_features.stores.store import EVENTS, PROFILE, now_us
 
     if not (events or profiles):
         raise click.UsageError("give --events, --profiles or both")
-    target = store()
-    given = [(events, EVENTS, logs.event_log), (profiles, PROFILE, logs.profile_log)]
-    for path, prefix, log in [
-        (path, prefix, to_log(Table(path, ""), naming)) for path, prefix, to_log in given if path
-    ]:
+    target, loaded = store(), []  # both are read first, so that a bad one changes nothing
+    if events:
+        loaded.append((events, EVENTS, logs.event_log(Table(events, "events"), naming)))
+    if profiles:
+        loaded.append(
+            (profiles, PROFILE, logs.profile_log(Table(profiles, "profiles"), naming, None, now_us()))
+        )
+    for path, prefix, log in loaded:
         target.add(prefix, log, {})
         click.echo(f"loaded {len(log.users):,} users from {path}")
 
@@ -285,10 +288,9 @@ def load(events: Path | None, profiles: Path | None, naming: Any, store: Callabl
 def backfill(
     paths: Sequence[Path], out: Path, model: str | None, names: Sequence[str], store: Callable, **logs: Any
 ) -> None:
-    """Make point-in-time training data with the features in PATHS, or with the live ones."""
+    """Make point-in-time training data. It uses the features in PATHS, or the live ones."""
     from tqdm import tqdm
 
-    from mirach_features import Fault
     from mirach_features.offline import output
     from mirach_features.offline.backfill import Backfill
     from mirach_features.plan.values import RUN_FAILURE
@@ -300,9 +302,8 @@ def backfill(
     with tqdm(total=len(job), unit=" rows", disable=None) as progress:
         failures = output.write(job, out, progress.update)
     click.echo(f"wrote {len(job):,} rows of {len(configs):,} features to {out}")
-    _finish(
-        faults + [Fault(name, f"failed in {rows:,} rows: {RUN_FAILURE}") for name, rows in failures.items()]
-    )
+    faults += [f"{name}: failed in {rows:,} of them: {RUN_FAILURE}" for name, rows in failures.items()]
+    _finish([*faults, *(job.texts_in_numbers() if failures else ())])
 
 
 @command.command("delete-user")
