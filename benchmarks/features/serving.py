@@ -1,6 +1,5 @@
 """One request with every feature."""
 
-import logging
 import random
 from typing import NamedTuple
 
@@ -37,7 +36,6 @@ def run(report: Report, case: Case, redis: Store, rng: random.Random) -> str:
 
     shared_ms = _request_ms(report, "in-process store", local, case)
     redis_ms = _request_ms(report, "Redis", remote, case)
-    logging.getLogger("mirach.features").setLevel(logging.ERROR)
     faulty = Reader(memory, features=[*case.configs, feature("faulty", events.sum(event.number("action")))])
     p50, _ = latencies_ms(lambda asked: faulty.read(**asked), case.requests, case.repeats // 4)
     report.note("in-process, beside a feature that fails every time, p50", f"{p50:.2f} ms")
