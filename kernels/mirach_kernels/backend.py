@@ -1,5 +1,7 @@
 """The one interface of all devices."""
 
+import contextlib
+import ctypes
 from typing import Protocol
 
 from mirach_kernels.batch import Batch, Ranking
@@ -10,6 +12,10 @@ BACKENDS = ("auto", "cpu", "gpu", "reference")
 
 class BackendUnavailable(RuntimeError):
     """The backend that was asked for cannot run here. The message says why."""
+
+
+class DeviceFull(MemoryError):
+    """The card has no room for the index, an update or a search."""
 
 
 class Backend(Protocol):
@@ -31,6 +37,37 @@ def open_backend(name: str, threads: int | None = None) -> Backend:
         from mirach_kernels.reference import ReferenceBackend
 
         return ReferenceBackend()
+    if name == "gpu":
+        return _open_gpu(allow_interpreter=True)
+    if name == "auto" and has_nvidia_driver():
+        with contextlib.suppress(BackendUnavailable):
+            return _open_gpu(allow_interpreter=False)
     from mirach_kernels.cpu.backend import CpuBackend
 
     return CpuBackend(threads)
+
+
+def has_nvidia_driver() -> bool:
+    """Answers without torch, which takes seconds to import."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _open_gpu(allow_interpreter: bool) -> Backend:
+    try:
+        from mirach_kernels.gpu.device import open_device
+
+        device = open_device()
+    except (ImportError, OSError) as error:
+        raise BackendUnavailable(
+            f"backend 'gpu' needs torch and Triton, on Linux ({error}); "
+            "run `pip install 'mirach[gpu]'`, or use backend 'cpu'"
+        ) from error
+    if not (device.is_card or allow_interpreter):
+        raise BackendUnavailable("the interpreter is slower than the CPU backend")
+    from mirach_kernels.gpu.backend import GpuBackend
+
+    return GpuBackend(device)

@@ -1,12 +1,15 @@
 import pytest
 
 from mirach import Index
+from tests.gpu.devices import require_gpu
 
-BACKENDS = ["reference", "cpu"]
+BACKENDS = ["reference", "cpu", "gpu"]
 
 
 @pytest.fixture(params=BACKENDS)
 def backend(request):
+    if request.param == "gpu":
+        require_gpu(request)
     return request.param
 
 

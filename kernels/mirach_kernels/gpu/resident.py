@@ -1,0 +1,138 @@
+"""The tables' copy on the device.
+
+Records are rows of words, in the layout that `tables` gives them. Vectors are signed, and padded with zeros
+to a multiple of 16 bytes. The pools' rows stay on the host, where programs are scheduled.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from mirach_kernels.gpu.device import Device
+from mirach_kernels.tables import CHUNK_WORDS, PAGE_SLOTS, VECTOR_OFFSET, Changes, Tables
+
+_COPY_BYTES = 1 << 25  # at once
+_NO_ROWS = np.empty(0, np.int64)
+
+
+class Ads(NamedTuple):
+    vectors: torch.Tensor
+    scoring: torch.Tensor
+    ids: torch.Tensor
+    expressions: torch.Tensor
+    controls: torch.Tensor
+    flights: torch.Tensor
+    pages: torch.Tensor
+    campaigns: torch.Tensor
+
+
+_WORDS = dict.fromkeys(Ads._fields, "int64") | {"vectors": "int8", "expressions": "uint8"}
+_WORDS |= dict.fromkeys(("controls", "targeting_pool", "label_pool"), "int32")
+
+
+class Resident:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._sources: dict[str, np.ndarray] = {}  # the arrays that the tensors are up to date with
+        self._used: dict[str, int] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._tensors.values())
+
+    def reserve(self, ads: int) -> None:
+        """Makes room for this many more ads, even if each of them opens a page of a segment in use."""
+        pages = self._used["pages"] + ads // PAGE_SLOTS + min(ads, self._used["pages"]) + 1
+        for name in {
+            "vectors",
+            "scoring",
+            "ids",
+            "expressions",
+            "controls",
+            "flights",
+        } & self._sources.keys():
+            self._make_room(name, pages * PAGE_SLOTS)
+        self._make_room("pages", pages)
+
+    def update(self, tables: Tables, changes: Changes) -> None:
+        """If this fails, the next update copies everything."""
+        sources, self._sources = self._sources, {}
+        slots, copied = tables.page_count * PAGE_SLOTS, {}
+        parts = dict.fromkeys(("vectors", "scoring", "ids", "expressions"), (slots, changes.slots))
+        parts["pages"] = tables.page_count, np.unique(changes.slots // PAGE_SLOTS)
+        parts["campaigns"] = tables.campaign_count, changes.campaigns
+        if tables.has_controls:
+            parts["controls"] = slots, changes.slots
+            written = changes.slots if sources.get("controls") is tables.controls else slice(slots)
+            if "flights" in sources or tables.controls["has_flight"][written].any():
+                parts["flights"] = slots, changes.slots
+        for name, chunks in (
+            ("targeting_pool", changes.targeting_chunks),
+            ("label_pool", changes.label_chunks),
+        ):
+            parts[name] = len(getattr(tables, name)) // CHUNK_WORDS, chunks
+
+        for name, word in _WORDS.items():
+            array, (used, changed) = getattr(tables, name), parts.get(name, (0, _NO_ROWS))
+            is_new = sources.get(name) is not array
+            if name in parts:
+                copied[name] = array
+            elif name in self._tensors:
+                continue
+            if is_new or len(changed) or used != self._used[name]:
+                self._copy(name, _as_rows(name, array, word), used, None if is_new else changed)
+        self._device.wait()  # a search may use another stream
+        self.tables, self._sources = tables, copied
+        self.width = self._tensors["vectors"].shape[1]
+
+    @property
+    def is_current(self) -> bool:
+        return bool(self._sources)
+
+    @property
+    def ads(self) -> Ads:
+        return Ads(*[self._tensors[name] for name in Ads._fields])
+
+    def pool(self, on_labels: bool) -> torch.Tensor:
+        return self._tensors["label_pool" if on_labels else "targeting_pool"]
+
+    def _copy(self, name: str, rows: np.ndarray, used: int, changed: np.ndarray | None) -> None:
+        if name not in self._tensors:
+            width = -(-rows.shape[1] // 16) * 16 if name == "vectors" else rows.shape[1]
+            self._tensors[name] = self._device.zeros((1, width), getattr(torch, _WORDS[name]))
+        if changed is None:
+            self._used[name] = 0
+            if used > len(self._tensors[name]):
+                self._tensors[name] = self._tensors[name][:1].clone()  # frees its memory first
+            self._tensors[name].zero_()
+        self._make_room(name, used)
+        self._used[name], target = used, self._tensors[name][:, : rows.shape[1]]
+        if changed is None and name.endswith("pool"):
+            used = int(np.flatnonzero(rows.any(axis=1)).max(initial=-1)) + 1
+        step = _COPY_BYTES // (rows.shape[1] * rows.itemsize)
+        for first in range(0, used if changed is None else len(changed), step):
+            places = slice(first, min(first + step, used)) if changed is None else changed[first:][:step]
+            values = rows[places] ^ np.int8(-VECTOR_OFFSET) if name == "vectors" else rows[places]
+            if isinstance(places, slice):
+                target[places] = self._device.upload(values)[0][: values.size].view(values.shape)
+            else:  # a place may repeat, but only with the same value
+                sent, where = self._device.upload(values, places.astype(np.int64))
+                target.index_copy_(0, where, sent[: values.size].view(values.shape))
+
+    def _make_room(self, name: str, rows: int) -> None:
+        old, used = self._tensors[name], self._used[name]
+        if rows > len(old):
+            # The card's memory is scarce, and its copies are quick. A pool comes with room of its own.
+            spare = 0 if name.endswith("pool") else rows // 8
+            new = self._device.zeros((rows + spare, old.shape[1]), old.dtype)
+            new[:used] = old[:used]
+            self._device.wait()  # searches may be running, and may use another stream
+            self._tensors[name] = new
+
+
+def _as_rows(name: str, array: np.ndarray, word: str) -> np.ndarray:
+    row_bytes = array.itemsize * (CHUNK_WORDS if name.endswith("pool") else math.prod(array.shape[1:]))
+    return array.reshape(-1).view(word).reshape(-1, row_bytes // np.dtype(word).itemsize)

@@ -1,0 +1,128 @@
+"""The fused kernel: eligibility, dot products, gating and the choice of candidates, for a tile of paths.
+
+A worker checks a block of slots, and stacks those that are eligible on any of its paths. It scores them in
+full tiles, so ads that nobody may see cost neither bandwidth nor arithmetic.
+
+stacks      int64 [workers, BLOCK + ROWS]: `slot << PATHS | a bit for each path`
+buckets     int32 [paths, bucket_count]: see `threshold`
+candidates  int64 [paths, room]: `slot << KEY_BITS | the key of its upper bound`; the tally may pass the room
+"""
+
+import triton
+import triton.language as tl
+
+from mirach_kernels.gpu.eligibility import eligible
+from mirach_kernels.gpu.paths import (
+    BAR_SCORE,
+    BIAS_REACH,
+    BY_RELEVANCE,
+    CANDIDATES,
+    CAP,
+    COUNTS,
+    ELIGIBLE,
+    KEY_REACH,
+    LIMITS,
+    ROUNDED_FLOOR,
+    RULES,
+    SURE,
+    TALLIES,
+    THRESHOLD,
+    VALUE_REACH,
+    K,
+    take_places,
+)
+from mirach_kernels.gpu.score import bounds, load_experts, mix
+from mirach_kernels.gpu.threshold import KEY_BITS, bucket_of, key_of
+
+_SIZES = "path_count page_count has_controls first_block block_stride blocks is_sample bucket_count room"
+
+
+@triton.jit(do_not_specialize=_SIZES.split())
+def scan(
+    ads: tl.tuple,
+    paths: tl.tuple,
+    failing: tl.tensor,
+    stacks: tl.tensor,
+    tallies: tl.tensor,
+    buckets: tl.tensor,
+    candidates: tl.tensor,
+    path_count: tl.tensor,
+    page_count: tl.tensor,
+    has_controls: tl.tensor,
+    first_block: tl.tensor,
+    block_stride: tl.tensor,
+    blocks: tl.tensor,
+    is_sample: tl.tensor,
+    bucket_count: tl.tensor,
+    room: tl.tensor,
+    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
+    PATHS: tl.constexpr,
+    EXPERTS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    STEP: tl.constexpr,
+    CONTROLLED: tl.constexpr,
+) -> None:
+    """A sample only fills the buckets. Tiles of paths vary fastest, so that they share ads in the cache."""
+    first_path, turn, lane = tl.program_id(0).to(tl.int64) * PATHS, tl.program_id(1), tl.arange(0, PATHS)
+    exists, path = first_path + lane < path_count, tl.minimum(first_path + lane, path_count - 1)
+    stack = stacks + (turn.to(tl.int64) * tl.num_programs(0) + tl.program_id(0)) * (BLOCK + ROWS)
+    rules, limits, tally = paths.rules + path * RULES, paths.limits + path * LIMITS, tallies + path * TALLIES
+    counts, by_relevance = tl.load(rules + COUNTS) != 0, tl.load(rules + BY_RELEVANCE)[None, :] != 0
+    path_bit = tl.where(exists & (counts | (tl.load(rules + K) > 0)), 1 << lane, 0)
+    floor, bar = tl.load(limits + ROUNDED_FLOOR).to(tl.float32), tl.load(limits + BAR_SCORE).to(tl.float32)
+    threshold, cap = tl.load(tally + THRESHOLD).to(tl.int32), tl.load(rules + CAP)
+    cap = tl.minimum(cap, bucket_count).to(tl.int32)
+    reaches = (
+        tl.load(limits + VALUE_REACH).to(tl.float32)[None, :],
+        tl.load(limits + KEY_REACH).to(tl.float32)[None, :],
+        tl.load(limits + BIAS_REACH).to(tl.float32)[None, :],
+    )
+    experts = load_experts(paths, first_path, path_count, tl.float32, PATHS, EXPERTS, WIDTH, STEP)
+    if not CONTROLLED:
+        has_controls = tl.full((), 0, tl.int32)
+
+    eligible_count, sure_count = tl.full((PATHS,), 0, tl.int32), tl.full((ROWS, PATHS), 0, tl.int32)
+    height = tl.full((), 0, tl.int32)
+    while turn < blocks:
+        first_slot = (first_block + turn.to(tl.int64) * block_stride) * BLOCK
+        turn += tl.num_programs(1)
+        passes = eligible(
+            ads, rules[:, None], failing, first_slot, page_count, has_controls, BLOCK, CONTROLLED
+        )
+        eligible_count += tl.sum(passes.to(tl.int32), 1)
+        bits = tl.sum(tl.where(passes, path_bit[:, None], 0), 0)
+        stacked = (bits != 0).to(tl.int32)
+        entries = (first_slot + tl.arange(0, BLOCK)) << PATHS | bits.to(tl.uint32).to(tl.int64)
+        tl.store(stack + height - 1 + tl.cumsum(stacked, 0), entries, bits != 0)
+        height += tl.sum(stacked, 0)
+        tl.debug_barrier()
+
+        while height >= tl.where(turn < blocks, ROWS, 1):
+            height -= ROWS
+            at = height + tl.arange(0, ROWS)[:, None]
+            entry = tl.load(stack + at, at >= 0, 0)
+            slot = entry >> PATHS
+            relevance, peak, bias, worth, is_flat, advertiser = mix(
+                ads, slot, at >= 0, has_controls, experts, tl.float32, ROWS, PATHS, EXPERTS, WIDTH, STEP
+            )
+            low, high, least, most = bounds(relevance, peak, bias, worth, is_flat, reaches)
+            low, high = tl.where(by_relevance, low, least), tl.where(by_relevance, high, most)
+            low_key, high_key = key_of(low), key_of(high)
+            alive = ((entry.to(tl.int32) & path_bit[None, :]) != 0) & (high_key >= threshold[None, :])
+            alive &= (most >= floor[None, :]) & (high >= bar[None, :])
+            is_sure = alive & (least >= floor[None, :]) & (low > bar[None, :])
+
+            bucket = (path * bucket_count)[None, :] + bucket_of(slot, advertiser, cap[None, :], bucket_count)
+            tl.atomic_max(buckets + bucket, low_key, is_sure & ~counts[None, :], sem="relaxed")
+            is_sure &= counts[None, :]
+            sure_count += is_sure.to(tl.int32)
+            alive &= ~is_sure & (is_sample == 0)
+            place = take_places(tally[None, :] + CANDIDATES, alive)
+            candidate = candidates + (path * room)[None, :] + place
+            tl.store(candidate, slot << KEY_BITS | high_key, alive & (place < room))
+        tl.debug_barrier()  # the next block overwrites what was just read
+
+    exists &= is_sample == 0
+    tl.atomic_add(tally + ELIGIBLE, eligible_count.to(tl.int64), exists, sem="relaxed")
+    tl.atomic_add(tally + SURE, tl.sum(sure_count, 0).to(tl.int64), exists & counts, sem="relaxed")
