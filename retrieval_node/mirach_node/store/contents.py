@@ -16,11 +16,11 @@ from mirach_node.store.growth import Aside
 from mirach_node.store.interner import Interner, number_keys
 from mirach_node.store.state import State
 from mirach_node.store.tombstones import Tombstones
-from mirach_node.store.versions import APPLIED, REFUSED, Verdict, judge
 from mirach_protocol.replies import Stats
 from mirach_protocol.rows import AdRows, CampaignRows, Rows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
+from mirach_protocol.versions import APPLIED, REFUSED, Verdict, judge
 
 REMEMBERED_REJECTIONS = 100_000
 _NONE = np.empty(0, np.int64)
