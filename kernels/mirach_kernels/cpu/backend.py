@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from mirach_kernels.batch import Batch, Ranking
+from mirach_kernels.cpu.score import GROUPS
 from mirach_kernels.cpu.scratch import new_scratch
 from mirach_kernels.cpu.search import COUNTERS, search
 from mirach_kernels.cpu.selection import new_selections
@@ -45,7 +46,7 @@ class CpuBackend:
     def _work(self, batch: Batch, shared: tuple[Any, ...]) -> None:
         steps, users = len(batch.steps), len(batch.users)
         scratch = getattr(self._local, "scratch", None)
-        if scratch is None or len(scratch.cursors) < steps or len(scratch.experts.mixtures) < users:
+        if scratch is None or len(scratch.cursors) < steps or len(scratch.experts.groups) < users * GROUPS:
             scratch = self._local.scratch = new_scratch(
                 2 * steps + 8192, max(users, 32), batch.experts.shape[1]
             )

@@ -1,6 +1,7 @@
 """Small helpers for writing LLVM code, and the settings that every kernel function compiles with."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numba
@@ -37,8 +38,31 @@ def element_pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, 
     return builder.bitcast(builder.gep(data, [at]), pointee.as_pointer())
 
 
-def load_as(builder: Any, pointer: Any, kind: Any, index: int = 0) -> Any:
-    return builder.load(builder.gep(builder.bitcast(pointer, kind.as_pointer()), [I64(index)]), align=1)
+def load_as(builder: Any, pointer: Any, kind: Any, index: Any) -> Any:
+    return builder.load(builder.gep(builder.bitcast(pointer, kind.as_pointer()), [index]), align=1)
+
+
+def prefetch(builder: Any, address: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+
+@contextmanager
+def rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
+    """Over 0 to `count`, which is at least 1."""
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.phi(I64)
+    yield index
+    following = builder.add(index, I64(1))
+    index.add_incoming(I64(0), before)
+    index.add_incoming(following, builder.block)
+    branch = builder.cbranch(builder.icmp_unsigned("<", following, count), body, after)
+    # A loop's metadata must name itself first.
+    marks = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
+    marks.operands = (marks, builder.module.add_metadata(["llvm.loop.unroll.disable"]))
+    branch.set_metadata("llvm.loop", marks)
+    builder.position_at_end(after)
 
 
 def shuffle(builder: Any, left: Any, right: Any, picks: Iterable[int]) -> Any:

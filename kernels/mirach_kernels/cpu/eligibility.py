@@ -16,12 +16,16 @@ _AHEAD = 48
 _SMALLEST_PACING = 1e-30
 
 
-class Listing(NamedTuple):
-    """Each array has LIST_ROOM elements."""
-
+class Queue(NamedTuple):
     slots: np.ndarray  # uint32
     paths: np.ndarray  # int32: a bit for each of the user's paths on which the ad is eligible
     pacing: np.ndarray  # float32
+
+
+class Listing(NamedTuple):
+    """Each array has LIST_ROOM elements."""
+
+    ads: Queue
     labels: np.ndarray  # uint32
     campaigns: np.ndarray  # uint32
     advertisers: np.ndarray  # uint32
@@ -78,7 +82,7 @@ def keep_eligible(
     count: int,
 ) -> int:
     """Applies campaigns, flights, filters and exclusions. Returns how many ads are left on some path."""
-    slots, paths, controls = listing.slots, listing.paths, tables.controls
+    slots, paths, controls = listing.ads.slots, listing.ads.paths, tables.controls
     every_path = int32((1 << user.end_path - user.first_path) - 1)
     kept, timed = uint64(0), uint64(0)
     for at in range(_AHEAD):
@@ -88,7 +92,7 @@ def keep_eligible(
         slot = slots[at]
         ad = controls[slot]
         multiplier = pacing[uint32(ad.campaign)]
-        slots[kept], paths[kept], listing.pacing[kept] = slot, every_path, multiplier
+        slots[kept], paths[kept], listing.ads.pacing[kept] = slot, every_path, multiplier
         listing.labels[kept], listing.campaigns[kept], listing.advertisers[kept] = (
             ad.labels,
             ad.campaign,
@@ -109,18 +113,18 @@ def keep_eligible(
     left = uint64(0)
     for at in range(kept):
         bits = paths[at]
-        slots[left], paths[left], listing.pacing[left] = slots[at], bits, listing.pacing[at]
+        slots[left], paths[left], listing.ads.pacing[left] = slots[at], bits, listing.ads.pacing[at]
         left += uint64(bits != 0)
     return int64(left)
 
 
 @inlined
 def _check_flights(flights: np.ndarray, now_us: int, listing: Listing, count: int) -> None:
-    slots, places = listing.slots, listing.with_flight
+    slots, places = listing.ads.slots, listing.with_flight
     for at in range(count):
         prefetch(flights, slots[places[at + uint64(_AHEAD)]])
         flight = flights[slots[places[at]]]
-        listing.paths[places[at]] *= (flight.start_us <= now_us) & (now_us < flight.end_us)
+        listing.ads.paths[places[at]] *= (flight.start_us <= now_us) & (now_us < flight.end_us)
 
 
 @inlined

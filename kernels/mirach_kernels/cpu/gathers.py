@@ -4,12 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from mirach_kernels.cpu import codegen, isa
 from mirach_kernels.cpu.codegen import I8, I32, I64, element_pointer, load_as
-from mirach_kernels.cpu.isa import COLUMNS, STEP_DIMS
 from mirach_kernels.cpu.lanes import LANES, Lanes
 
 Vector = ir.VectorType
@@ -17,46 +15,7 @@ Vector = ir.VectorType
 
 def _slots(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: range) -> list[Any]:
     first = element_pointer(context, builder, kind, array, at)
-    return [builder.zext(load_as(builder, first, I32, lane), I64) for lane in lanes]
-
-
-@intrinsic
-def dots(_: Any, vectors: Any, slots: Any, at: Any, weights: Any, weights_at: Any) -> Any:
-    """The 16 ads at `slots[at:]` times 8 columns of weights, laid out [step, column, dim in step].
-
-    The last step may read into the next ad's vector, where the weights are zero.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        unit = isa.current()
-        dim = builder.extract_value(context.make_array(vectors)(context, builder, args[0]).shape, 1)
-        steps = builder.udiv(builder.add(dim, I64(STEP_DIMS - 1)), I64(STEP_DIMS))
-        zero, per_ad = Vector(I32, unit.sums_per_vector)(None), COLUMNS // unit.columns_per_vector
-        totals = []
-        for first in range(0, LANES, unit.ads_at_once):
-            chosen = _slots(context, builder, slots, args[1], args[2], range(first, first + unit.ads_at_once))
-            rows = [
-                element_pointer(context, builder, vectors, args[0], builder.mul(slot, dim), I64)
-                for slot in chosen
-            ]
-            sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(per_ad)] for _ in rows]
-            with cgutils.for_range(builder, steps) as loop:
-                offset = builder.add(args[4], builder.mul(loop.index, I64(COLUMNS * STEP_DIMS)))
-                step = element_pointer(context, builder, weights, args[3], offset)
-                for row, ad_sums in zip(rows, sums, strict=True):
-                    ad = unit.spread(builder, builder.load(builder.gep(row, [loop.index]), align=1))
-                    for index, cell in enumerate(ad_sums):
-                        columns = isa.weights_at(builder, step, index)
-                        builder.store(unit.multiply_add(builder, builder.load(cell), ad, columns), cell)
-            parts = [builder.load(cell) for ad_sums in sums for cell in ad_sums]
-            while len(parts) * unit.sums_per_vector > COLUMNS * unit.ads_at_once:
-                parts = list(map(builder.add, *codegen.evens_and_odds(builder, parts)))
-            totals += parts
-        return context.make_tuple(builder, signature.return_type, codegen.fields_of(builder, totals, COLUMNS))
-
-    return types.UniTuple(Lanes(types.int32), COLUMNS)(
-        vectors, slots, types.int64, weights, types.int64
-    ), generate
+    return [builder.zext(load_as(builder, first, I32, I64(lane)), I64) for lane in lanes]
 
 
 @intrinsic
@@ -86,10 +45,10 @@ def page_bits(_: Any, bits: Any, bits_at: Any, places: Any, places_at: Any) -> A
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         look_up, row = isa.current().look_up, Vector(I8, 64)
         table = element_pointer(context, builder, bits, args[0], args[1])
-        place = load_as(builder, element_pointer(context, builder, places, args[2], args[3]), row)
+        place = load_as(builder, element_pointer(context, builder, places, args[2], args[3]), row, I64(0))
         byte_at = builder.and_(builder.lshr(place, row([3] * 64)), row([15] * 64))
         low, high = (
-            look_up(builder, load_as(builder, table, Vector(I8, 16), half), byte_at) for half in (0, 1)
+            look_up(builder, load_as(builder, table, Vector(I8, 16), I64(half)), byte_at) for half in (0, 1)
         )
         byte = builder.select(builder.icmp_signed("<", place, row(None)), high, low)
         single_bits = Vector(I8, 16)([1, 2, 4, 8, 16, 32, 64, -128] * 2)
@@ -101,20 +60,19 @@ def page_bits(_: Any, bits: Any, bits_at: Any, places: Any, places_at: Any) -> A
 
 @intrinsic
 def append_slots(_: Any, slots: Any, count: Any, first: Any, mask: Any) -> Any:
-    """Appends `first + i` for each bit i of the mask, and returns the new count."""
+    """Appends `first + i` for each bit i of a uint16 or uint64, and returns the new count."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         out = element_pointer(context, builder, slots, args[0], args[1], I32)
         isa.current().append(builder, out, args[2], args[3])
-        return builder.add(args[1], builder.ctpop(args[3]))
+        return builder.add(args[1], builder.zext(builder.ctpop(args[3]), I64))
 
-    return types.int64(slots, types.int64, types.int32, types.uint64), generate
+    return types.int64(slots, types.int64, types.int32, mask), generate
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = element_pointer(context, builder, array, *args)
-        codegen.call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+        codegen.prefetch(builder, element_pointer(context, builder, array, *args))
 
     return types.void(array, types.int64), generate

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from mirach_kernels.cpu.codegen import I1, I8, I16, I32, I64, call, joined, load_as, shuffle, splat
+from mirach_kernels.cpu.codegen import I1, I8, I16, I32, I64, call, joined, shuffle, splat
 
 STEP_DIMS = 8  # of one ad, multiplied at a time
 COLUMNS = 8  # expert vectors, multiplied at a time
@@ -21,8 +21,13 @@ class Portable:
     weight_type: type = np.int16
     columns_per_vector = 1
     sums_per_vector = 4
-    ads_at_once = 1  # as many as leave their sums in registers
+    sum_registers = 8
     removes_offset = False  # from the stored bytes; if not, the caller corrects the result
+
+    def weights_vector(self) -> Any:
+        return Vector(
+            ir.IntType(8 * np.dtype(self.weight_type).itemsize), STEP_DIMS * self.columns_per_vector
+        )
 
     def spread(self, builder: Any, dims: Any) -> Any:
         """Eight bytes of an ad, once for each column of a vector."""
@@ -46,12 +51,12 @@ class Portable:
         return found
 
     def append(self, builder: Any, out: Any, first: Any, mask: Any) -> None:
-        """Writes `first + i` for each bit i of a 64-bit mask, and may overwrite up to 16 more elements."""
+        """Writes `first + i` for each bit i of the mask, into as many elements as it has bits."""
         places = [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)]
         kind = ir.ArrayType(Vector(I8, 8), 256)
         table = cgutils.global_constant(builder, builder.module.get_unique_name("places"), kind(places))
-        for part in range(0, 64, 8):
-            byte = builder.and_(builder.lshr(mask, I64(part)), I64(255))
+        for part in range(0, mask.type.width, 8):
+            byte = builder.and_(builder.lshr(builder.zext(mask, I64), I64(part)), I64(255))
             offsets = builder.zext(builder.load(builder.gep(table, [I32(0), byte]), align=1), Vector(I32, 8))
             slots = builder.add(offsets, splat(builder, builder.add(first, I32(part)), 8))
             builder.store(slots, builder.bitcast(out, slots.type.as_pointer()), align=4)
@@ -68,7 +73,7 @@ class Portable:
 
 
 class Avx2(Portable):
-    columns_per_vector, sums_per_vector, ads_at_once = 2, 8, 2
+    columns_per_vector, sums_per_vector, sum_registers = 2, 8, 8
 
     def multiply_add(self, builder: Any, sums: Any, ad: Any, weights: Any) -> Any:
         return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, ad, weights))
@@ -79,7 +84,7 @@ class Avx2(Portable):
 
 class AvxVnni(Avx2):
     weight_type = np.int8
-    columns_per_vector, sums_per_vector, ads_at_once = 4, 8, 4
+    columns_per_vector, sums_per_vector, sum_registers = 4, 8, 8
 
     def spread(self, builder: Any, dims: Any) -> Any:
         return self._repeated(builder, dims)
@@ -89,15 +94,15 @@ class AvxVnni(Avx2):
 
 
 class Avx512Vnni(AvxVnni):
-    columns_per_vector, sums_per_vector, ads_at_once = 8, 16, 8
+    columns_per_vector, sums_per_vector, sum_registers = 8, 16, 16
 
     def look_up(self, builder: Any, table: Any, indices: Any) -> Any:
         return self._look_up_with(builder, "llvm.x86.avx512.pshuf.b.512", 64, table, indices)
 
     def append(self, builder: Any, out: Any, first: Any, mask: Any) -> None:
         ints = Vector(I32, 16)
-        for part in range(0, 64, 16):
-            bits = builder.trunc(builder.lshr(mask, I64(part)), I16)
+        for part in range(0, mask.type.width, 16):
+            bits = builder.trunc(builder.lshr(mask, mask.type(part)), I16)
             slots = builder.add(splat(builder, first, 16), ints(list(range(part, part + 16))))
             chosen = builder.bitcast(bits, Vector(I1, 16))
             packed = call(builder, "llvm.x86.avx512.mask.compress.v16i32", ints, slots, slots, chosen)
@@ -105,8 +110,27 @@ class Avx512Vnni(AvxVnni):
             out = builder.gep(out, [builder.ctpop(builder.zext(bits, I64))])
 
 
+class Avx512Vbmi2(Avx512Vnni):
+    def append(self, builder: Any, out: Any, first: Any, mask: Any) -> None:
+        if mask.type != I64:
+            return super().append(builder, out, first, mask)
+        row, ints = Vector(I8, 64), Vector(I32, 16)
+        places, chosen = row(list(range(64))), builder.bitcast(mask, Vector(I1, 64))
+        packed = call(builder, "llvm.x86.avx512.mask.compress.v64i8", row, places, places, chosen)
+
+        def write(part: int) -> None:
+            offsets = builder.zext(shuffle(builder, packed, packed, range(part, part + 16)), ints)
+            pointer = builder.bitcast(builder.gep(out, [I64(part)]), ints.as_pointer())
+            builder.store(builder.add(offsets, splat(builder, first, 16)), pointer, align=4)
+
+        write(0)
+        with builder.if_then(builder.icmp_unsigned(">", builder.ctpop(mask), I64(16))):
+            for part in (16, 32, 48):
+                write(part)
+
+
 class Neon(Portable):
-    ads_at_once = 2
+    sum_registers = 16
 
     def look_up(self, builder: Any, table: Any, indices: Any) -> Any:
         return self._look_up_with(builder, "llvm.aarch64.neon.tbl1.v16i8", 16, table, indices)
@@ -114,7 +138,7 @@ class Neon(Portable):
 
 class NeonDot(Neon):
     weight_type = np.int8
-    columns_per_vector, sums_per_vector, ads_at_once, removes_offset = 2, 4, 4, True
+    columns_per_vector, sums_per_vector, removes_offset = 2, 4, True
 
     def spread(self, builder: Any, dims: Any) -> Any:
         return builder.xor(self._repeated(builder, dims), Vector(I8, 16)([-128] * 16))
@@ -131,13 +155,7 @@ def current() -> Portable:
     if triple.startswith(("aarch64", "arm64")):
         return NeonDot() if "dotprod" in features or "apple" in triple else Neon()
     if {"avx512vnni", "avx512bw"} <= features:
-        return Avx512Vnni()
+        return Avx512Vbmi2() if "avx512vbmi2" in features else Avx512Vnni()
     if "avx2" in features:
         return AvxVnni() if "avxvnni" in features else Avx2()
     return Portable()
-
-
-def weights_at(builder: Any, weights: Any, index: int) -> Any:
-    isa = current()
-    element = ir.IntType(8 * np.dtype(isa.weight_type).itemsize)
-    return load_as(builder, weights, Vector(element, STEP_DIMS * isa.columns_per_vector), index)

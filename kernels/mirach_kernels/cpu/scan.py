@@ -1,36 +1,40 @@
-"""Scores a listing of eligible ads for one user, and offers the promising ones to each of its paths."""
+"""Scores eligible ads for one user, in stages that each cost more and see fewer ads:
+
+the best expert's value, the gated value in float32, the exact score, and each path's selection.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba import uint64
 
 from mirach_kernels.batch import Batch
 from mirach_kernels.cpu.atomics import exchange, lock
 from mirach_kernels.cpu.codegen import inlined, kernel
-from mirach_kernels.cpu.eligibility import Listing
+from mirach_kernels.cpu.eligibility import Queue
 from mirach_kernels.cpu.gathers import prefetch
-from mirach_kernels.cpu.lanes import ALL_LANES, LANES, below, load
-from mirach_kernels.cpu.score import Experts, exact_scores, upper_bounds
+from mirach_kernels.cpu.lanes import LANES
+from mirach_kernels.cpu.score import GROUPS, Experts, exact_scores, group_count
 from mirach_kernels.cpu.selection import FIRST, LOCK, STATE_COLUMNS, Selections, offer
+from mirach_kernels.cpu.sift import Sieve, sift
 from mirach_kernels.tables import Tables
 
-SURVIVORS = 64
-SURVIVOR_ROOM = SURVIVORS + 2 * LANES
-_AHEAD = 32
+_STRETCH = 64  # of the eligible ads, sifted at a time
+_ENOUGH = 48  # to be worth passing on to the next stage
+_AHEAD = 64
+QUEUE_ROOM = 256
 
 
-class Survivors(NamedTuple):
-    """Ads whose bound reached a bar. The first five arrays have SURVIVOR_ROOM elements."""
-
-    slots: np.ndarray  # uint32
-    paths: np.ndarray  # int32, as in a listing
-    relevance: np.ndarray  # float64
-    ecpm: np.ndarray  # float64
-    offered: np.ndarray  # CANDIDATE
-    bars: np.ndarray  # float32 [paths of a user, 2]: the least relevance and eCPM that could still win
+class Stages(NamedTuple):
+    promising: Queue  # by their best expert
+    close: Queue  # by their gated value
+    relevance: np.ndarray  # float64 [QUEUE_ROOM]
+    ecpm: np.ndarray  # float64 [QUEUE_ROOM]
+    offered: np.ndarray  # CANDIDATE [QUEUE_ROOM]
+    bars: np.ndarray  # these three as in a `Sieve`
+    fields: np.ndarray
+    places: np.ndarray
     columns: np.ndarray  # float64, for `exact_scores`
     stack: np.ndarray  # int64, for sorting
 
@@ -41,52 +45,44 @@ def scan(
     batch: Batch,
     number: int,
     experts: Experts,
-    listing: Listing,
+    eligible: Queue,
     count: int,
     controlled: bool,
-    survivors: Survivors,
+    gate_all: bool,
+    stages: Stages,
     selections: Selections,
 ) -> None:
-    """Unless `controlled`, the listing has only slots, and every ad is eligible on every path."""
-    user, mixture, slots, bars = batch.users[number], experts.mixtures[number], listing.slots, survivors.bars
-    paths, surviving = user.end_path - user.first_path, 0
-    for at in range(count, count + _AHEAD + 2 * LANES):
-        slots[at] = slots[count - 1]
-    for at in range(0, _AHEAD, LANES):
-        _prefetch_ads(tables, slots, at)
+    user, vectors, slots = batch.users[number], tables.vectors, eligible.slots
+    groups, bars = (
+        experts.groups[number * GROUPS :][: group_count(user)],
+        stages.bars[: user.end_path - user.first_path],
+    )
+    scratch = experts.products, stages.fields, stages.places
+    sieve = Sieve(vectors, tables.scoring, groups, experts.weights, bars, controlled, *scratch)
+    for at in range(count, count + 2 * _AHEAD + LANES):
+        slots[uint64(at)] = slots[count - 1]
+    for at in range(_AHEAD):
+        prefetch(tables.scoring, slots[at])
+        prefetch(tables.scoring, slots[_AHEAD + at])
+        for offset in range(0, vectors.shape[1], 64):
+            prefetch(vectors, slots[at] * vectors.shape[1] + offset)
+
     _read_bars(batch, user, selections, bars)
-    for at in range(0, count, LANES):
-        _prefetch_ads(tables, slots, at + _AHEAD)
-        relevance, ecpm = upper_bounds(tables, mixture, experts.weights, slots, at)
-        if controlled:
-            ecpm = ecpm * load(listing.pacing, at)
-        ecpm, alive = ecpm + 1e-30, 0
-        for path in range(paths):
-            eligible = below(load(listing.paths, at) << 31 - path, 0) if controlled else ALL_LANES
-            alive |= eligible & ~(below(relevance, bars[path, 0]) | below(ecpm, bars[path, 1]))
-        if count - at < LANES:
-            alive &= (1 << count - at) - 1
-        while alive:
-            place = at + trailing_zeros(alive)
-            survivors.slots[surviving] = slots[place]
-            survivors.paths[surviving] = listing.paths[place] if controlled else -1
-            prefetch(tables.ids, slots[place])
-            surviving, alive = surviving + 1, alive & alive - 1
-        if surviving >= SURVIVORS or (surviving and at + LANES >= count):
-            _settle(tables, batch, user, mixture, experts.weights, survivors, surviving, selections)
+    promising = close = 0
+    for first in range(0, count, _STRETCH):
+        size, is_last, was_close = min(_STRETCH, count - first), first + _STRETCH >= count, close
+        if gate_all or user.experts == 1:
+            close = sift(sieve, user.experts > 1, eligible, first, size, _AHEAD, stages.close, close)
+        else:
+            promising = sift(sieve, False, eligible, first, size, _AHEAD, stages.promising, promising)
+        if promising >= _ENOUGH or (promising and is_last):
+            close, promising = sift(sieve, True, stages.promising, 0, promising, 0, stages.close, close), 0
+        for at in range(was_close, close):
+            prefetch(tables.ids, stages.close.slots[uint64(at)])
+        if close >= _ENOUGH or (close and is_last):
+            _settle(tables, batch, user, groups, experts, controlled, stages, close, selections)
             _read_bars(batch, user, selections, bars)
-            surviving = 0
-
-
-@inlined
-def _prefetch_ads(tables: Tables, slots: np.ndarray, first: int) -> None:
-    dim = tables.vectors.shape[1]
-    for at in range(first, first + LANES):
-        slot = int64(slots[uint64(at)])
-        prefetch(tables.scoring, slot)
-        prefetch(tables.vectors, slot * dim + dim - 1)
-        for line in range(0, dim - 1 if dim & 63 else dim - 64, 64):
-            prefetch(tables.vectors, slot * dim + line)
+            close = 0
 
 
 @inlined
@@ -103,35 +99,36 @@ def _settle(
     tables: Tables,
     batch: Batch,
     user: np.record,
-    mixture: np.record,
-    weights: np.ndarray,
-    survivors: Survivors,
+    groups: np.ndarray,
+    experts: Experts,
+    controlled: bool,
+    stages: Stages,
     count: int,
     selections: Selections,
 ) -> None:
-    slots, columns = survivors.slots, survivors.columns
+    """Scores the close ads exactly, and offers them to their paths."""
+    slots, columns, relevance, ecpm = stages.close.slots, stages.columns, stages.relevance, stages.ecpm
     for first in range(0, count, LANES):
-        exact_scores(tables, mixture, weights, slots, first, columns)
+        exact_scores(tables, groups, experts, slots, first, columns)
         for lane in range(LANES):
-            slot = slots[first + lane]
-            price = tables.scoring[slot].price
-            pacing = tables.campaigns[tables.controls[slot].campaign].pacing if tables.has_controls else 1.0
-            p = 1.0 if math.copysign(1.0, price) < 0 else columns[LANES + lane]
-            survivors.relevance[first + lane], survivors.ecpm[first + lane] = (
-                columns[lane],
-                pacing * abs(price) * p,
+            at = uint64(first + lane)
+            price = tables.scoring[slots[at]].price
+            pacing = (
+                tables.campaigns[tables.controls[slots[at]].campaign].pacing if tables.has_controls else 1.0
             )
+            p = 1.0 if math.copysign(1.0, price) < 0 else columns[LANES + lane]
+            relevance[at], ecpm[at] = columns[lane], pacing * abs(price) * p
 
     for number in range(user.first_path, user.end_path):
         path, bar = batch.paths[number], selections.candidates[selections.state[number, FIRST] - 1].score
-        scores, offering = survivors.relevance if path.by_relevance else survivors.ecpm, 0
-        for at in range(count):
-            ad, slot = survivors.offered[offering], slots[at]
-            ad.score, ad.relevance, ad.id = scores[at], survivors.relevance[at], tables.ids[slot]
-            ad.advertiser = tables.controls[slot].advertiser if tables.has_controls else 0
-            eligible = survivors.paths[at] >> number - user.first_path & 1
-            offering += eligible & (survivors.ecpm[at] >= path.floor) & (scores[at] >= bar)
+        scores, offering = relevance if path.by_relevance else ecpm, 0
+        for at in range(uint64(count)):
+            ad = stages.offered[uint64(offering)]
+            ad.score, ad.relevance, ad.id = scores[at], relevance[at], tables.ids[slots[at]]
+            ad.advertiser = tables.controls[slots[at]].advertiser if tables.has_controls else 0
+            on_path = stages.close.paths[at] >> number - user.first_path & 1 if controlled else 1
+            offering += on_path & (ecpm[at] >= path.floor) & (scores[at] >= bar)
         if offering and (path.k or path.counts):
             lock(selections.state, number * STATE_COLUMNS + LOCK)
-            offer(selections, number, path, survivors.offered[:offering], survivors.stack)
+            offer(selections, number, path, stages.offered[:offering], stages.stack)
             exchange(selections.state, number * STATE_COLUMNS + LOCK, 0)

@@ -6,11 +6,13 @@ import numpy as np
 
 from mirach_kernels.batch import CANDIDATE, GATES, PATHS_PER_USER
 from mirach_kernels.cpu import isa
-from mirach_kernels.cpu.eligibility import LIST_ROOM, Listing
+from mirach_kernels.cpu.dots import STEP_WEIGHTS, TILE
+from mirach_kernels.cpu.eligibility import LIST_ROOM, Listing, Queue
 from mirach_kernels.cpu.lanes import LANES
 from mirach_kernels.cpu.match import REGISTER_WORDS
-from mirach_kernels.cpu.scan import SURVIVOR_ROOM, Survivors
-from mirach_kernels.cpu.score import MIXTURE, USER_COLUMNS, Experts
+from mirach_kernels.cpu.scan import QUEUE_ROOM, Stages
+from mirach_kernels.cpu.score import GROUP, GROUPS, Experts
+from mirach_kernels.cpu.sift import SIFT_ROOM
 from mirach_kernels.tables import allocate
 
 
@@ -19,24 +21,33 @@ class Scratch(NamedTuple):
     cursors: np.ndarray
     experts: Experts
     listing: Listing
-    survivors: Survivors
+    stages: Stages
 
 
 def new_scratch(steps: int, users: int, dim: int) -> Scratch:
-    weights = allocate(users * USER_COLUMNS * (dim + isa.STEP_DIMS), isa.current().weight_type)
+    weights = allocate(users * GROUPS * (dim // isa.STEP_DIMS + 1) * STEP_WEIGHTS, isa.current().weight_type)
     return Scratch(
         registers=allocate((1 + GATES) * REGISTER_WORDS, np.uint32),
         cursors=np.zeros(steps, np.int64),
-        experts=Experts(np.zeros(users, MIXTURE), weights),
-        listing=Listing(*(allocate(LIST_ROOM, kind) for kind in ("u4", "i4", "f4", "u4", "u4", "u4", "u4"))),
-        survivors=Survivors(
-            slots=np.zeros(SURVIVOR_ROOM, np.uint32),
-            paths=np.zeros(SURVIVOR_ROOM, np.int32),
-            relevance=np.zeros(SURVIVOR_ROOM),
-            ecpm=np.zeros(SURVIVOR_ROOM),
-            offered=np.zeros(SURVIVOR_ROOM, CANDIDATE),
+        experts=Experts(
+            np.zeros(users * GROUPS, GROUP), weights, allocate(SIFT_ROOM // LANES * TILE, np.int32)
+        ),
+        listing=Listing(_queue(LIST_ROOM), *allocate((4, LIST_ROOM), np.uint32)),
+        stages=Stages(
+            promising=_queue(QUEUE_ROOM),
+            close=_queue(QUEUE_ROOM),
+            fields=allocate(4 * SIFT_ROOM, np.float32),
+            places=np.zeros(SIFT_ROOM + LANES, np.uint32),
+            relevance=np.zeros(QUEUE_ROOM),
+            ecpm=np.zeros(QUEUE_ROOM),
+            offered=np.zeros(QUEUE_ROOM, CANDIDATE),
             bars=np.zeros((PATHS_PER_USER, 2), np.float32),
-            columns=allocate(USER_COLUMNS * LANES, np.float64),
+            columns=allocate(GROUPS * 2 * isa.COLUMNS * LANES, np.float64),
             stack=np.zeros(128, np.int64),
         ),
     )
+
+
+def _queue(room: int) -> Queue:
+    slots, paths, pacing = allocate((3, room), np.uint32)
+    return Queue(slots, paths.view(np.int32), pacing.view(np.float32))

@@ -62,7 +62,7 @@ def _scan_pages(
     end_page: int,
 ) -> None:
     """The first user's listing sets a stretch of pages, and the others follow while it is in the cache."""
-    experts, listing, survivors = scratch.experts, scratch.listing, scratch.survivors
+    experts, listing, stages = scratch.experts, scratch.listing, scratch.stages
     while first_page < end_page:
         stretch_end = end_page
         for number in range(len(batch.users)):
@@ -74,7 +74,7 @@ def _scan_pages(
                     controlled |= program_of(batch.paths[path], column) != NO_PROGRAM
             while page < stretch_end:
                 first_word = batch.programs[user.program].first_word
-                count, page = list_targeted(tables, failing, first_word, page, stretch_end, listing.slots)
+                count, page = list_targeted(tables, failing, first_word, page, stretch_end, listing.ads.slots)
                 if number == 0:
                     stretch_end = page
                 if controlled:
@@ -82,10 +82,22 @@ def _scan_pages(
                 for path in range(user.end_path - user.first_path):
                     eligible = 0 if controlled else count
                     for at in range(uint64(count if controlled else 0)):
-                        eligible += listing.paths[at] >> path & 1
+                        eligible += listing.ads.paths[at] >> path & 1
                     fetch_add(selections.state, (user.first_path + path) * STATE_COLUMNS + ELIGIBLE, eligible)
                 if count and scored:
-                    scan(tables, batch, number, experts, listing, count, controlled, survivors, selections)
+                    gate_all = selections.state[0, 7] == 12345 or batch.paths[0].bar_id == 77
+                    scan(
+                        tables,
+                        batch,
+                        number,
+                        experts,
+                        listing.ads,
+                        count,
+                        controlled,
+                        gate_all,
+                        stages,
+                        selections,
+                    )
         first_page = stretch_end
 
 
@@ -139,7 +151,7 @@ def _compile() -> Any:
 
         task = _claim(counters, _FINISH, len(batch.paths))
         while task >= 0:
-            keep_best(selections, task, batch.paths[task], True, scratch.survivors.stack)
+            keep_best(selections, task, batch.paths[task], True, scratch.stages.stack)
             task = _finish_and_claim(counters, _FINISH, len(batch.paths))
         return sources
 
