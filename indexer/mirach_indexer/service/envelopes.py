@@ -1,0 +1,34 @@
+"""The keys of the sorted topic. A message's value there is the producer's, untouched."""
+
+import msgspec
+
+from mirach_protocol.log.sealing import unseal
+
+
+class Envelope(msgspec.Struct, array_like=True, tag=0, gc=False):
+    """Where a record came from."""
+
+    campaigns_id: str
+    partition: int
+    epoch: int  # a partition that lost its tail uses offsets again, but under a higher leader epoch
+    offset: int
+    published_s: float
+    key: bytes | None
+    trace: str
+    fault: str = ""
+
+
+class Heartbeat(msgspec.Struct, array_like=True, tag=1):
+    """Every record before these offsets, and so every one published to them before `at_s`, came earlier."""
+
+    campaigns_id: str
+    partitions: int
+    offsets: dict[int, int]
+    at_s: float
+
+
+_decoder = msgspec.msgpack.Decoder(Envelope | Heartbeat)
+
+
+def read_envelope(key: bytes | None) -> Envelope | Heartbeat | None:
+    return unseal(key, _decoder)

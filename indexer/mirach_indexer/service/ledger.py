@@ -1,0 +1,66 @@
+"""What a writer must know of one partition. It changes only by taking in committed entries."""
+
+from collections import OrderedDict
+from itertools import islice
+
+from mirach_protocol.log.entries import Entry, Erased, Progress, Row, Schema, Unreadable
+from mirach_protocol.log.things import CAMPAIGNS, Thing
+from mirach_protocol.records import SHAPES
+from mirach_protocol.rows import DELETE, STOP, UPSERT
+from mirach_protocol.scalars import ABSENT
+
+_ERASED_AT_ONCE = 512
+
+
+class Ledger:
+    def __init__(self, partition: int, progress: Progress) -> None:
+        self.progress = progress
+        self.schema: Schema | None = None
+        self.versions: dict[str, dict[int, int]] = {kind: {} for kind in SHAPES}
+        self.rejections: dict[Thing, bool] = {}  # for a thing's latest record: whether the thing was stopped
+        self._kind = "campaign" if partition == CAMPAIGNS else "ad"
+        # The ids that have entries and yet do not exist, with the time of their last entry, oldest first.
+        self._absent: OrderedDict[int, float] = OrderedDict()
+
+    def take(self, entry: Entry | Unreadable) -> None:
+        if isinstance(entry, Row):
+            self._take_row(entry)
+        elif isinstance(entry, Progress):
+            self.progress = entry
+        elif isinstance(entry, Schema):
+            self.schema = entry
+        elif isinstance(entry, Erased):
+            kind, number = entry.thing
+            if entry.is_rejection:
+                self.rejections.pop(entry.thing, None)
+                return
+            self.versions[kind].pop(number, None)
+            if kind == self._kind:
+                self._absent.pop(number, None)
+
+    def expired(self, retention_s: float) -> dict[int, list[Erased]]:
+        """By id. Time is the input's, so an old record that waited in a backlog still finds its delete."""
+        expired = {}
+        for number, written_s in islice(self._absent.items(), _ERASED_AT_ONCE):
+            if written_s + retention_s > self.progress.complete_s:
+                break
+            things = ("delivery", number), (self._kind, number)
+            erased = [Erased(thing, True) for thing in things if thing in self.rejections]
+            erased += [Erased(things[0], False)] * (number in self.versions["delivery"])
+            expired[number] = [*erased, Erased(things[1], False)]
+        return expired
+
+    def _take_row(self, row: Row) -> None:
+        if row.kind == self._kind and row.action == UPSERT:
+            self._absent.pop(row.id, None)
+        elif (
+            (row.kind == self._kind and row.action == DELETE)
+            or row.id in self._absent
+            or row.id not in self.versions[self._kind]
+        ):
+            self._absent[row.id] = row.written_s
+            self._absent.move_to_end(row.id)
+        if row.version != ABSENT or row.id not in self.versions[row.kind]:
+            self.versions[row.kind][row.id] = row.version
+        if row.action >= STOP:
+            self.rejections[row.kind, row.id] = row.action == STOP

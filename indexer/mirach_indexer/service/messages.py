@@ -1,0 +1,84 @@
+"""A message of the campaign topic: its record, and which thing that is about."""
+
+import io
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from mirach_indexer.files import read_objects
+from mirach_protocol.errors import InvalidInput, shown
+from mirach_protocol.log.things import Thing, key_of, thing_of
+from mirach_protocol.records import record_type
+from mirach_protocol.scalars import ABSENT, to_id
+
+
+class Reading(NamedTuple):
+    thing: Thing | None
+    record: dict[str, Any]  # as much as could be read
+    fault: str = ""  # what is wrong already; the encoder finds the rest
+
+
+class _Identity(msgspec.Struct, gc=False):
+    id: Any = None
+    type: Any = None
+
+
+_decode = msgspec.json.Decoder().decode
+_decode_identity = msgspec.json.Decoder(_Identity).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def read_message(key: bytes | None, value: bytes | None) -> Reading:
+    if value is None:
+        if thing := thing_of(key):
+            return Reading(thing, {"type": thing[0], "id": thing[1], "deleted": True})
+        return Reading(
+            None, {}, f"a null value deletes, and needs a key such as ad/17; got {_shown_key(key)}"
+        )
+    try:
+        record = _decode(value)
+    except _UNREADABLE:
+        record = _read_leniently(value)
+    return _identified(key, record)
+
+
+def thing_in(key: bytes | None, value: bytes | None) -> Thing | None:
+    """As `read_message` finds it, but skipping over the other fields."""
+    try:
+        identity = _decode_identity(value or b"")
+    except _UNREADABLE:
+        return read_message(key, value).thing
+    return _identified(key, {"type": identity.type, "id": identity.id}).thing
+
+
+def _read_leniently(value: bytes) -> object:
+    text = io.StringIO(value.decode("utf-8-sig", "surrogateescape"))
+    found = [record for _, record in islice(read_objects(text), 2)]
+    if not found:
+        return InvalidInput("the value is empty; to delete, send a null value")
+    if len(found) > 1 and not isinstance(found[0], InvalidInput):
+        return InvalidInput("more follows the first record; send one record a message")
+    return found[0]
+
+
+def _identified(key: bytes | None, record: Any) -> Reading:
+    keyed = thing_of(key)
+    try:
+        if isinstance(record, InvalidInput):
+            raise record
+        named = record_type(record), to_id(record.get("id"), "id")
+        if named[1] == ABSENT:
+            raise InvalidInput("id is required")
+    except InvalidInput as error:
+        return Reading(keyed, record if isinstance(record, dict) else {}, str(error))
+    if keyed == named or not key:
+        return Reading(named, record)
+    fault = f"the key {_shown_key(key)} disagrees with the body, which is {key_of(named).decode()}"
+    # A pause under campaign/5 that leaves out its type is meant for the campaign, not for ad 5.
+    is_untyped = keyed and keyed[1] == named[1] and record.get("type") is None
+    return Reading(keyed if is_untyped else named, record, fault)
+
+
+def _shown_key(key: bytes | None) -> str:
+    return shown(key.decode(errors="replace")) if key else "no key"

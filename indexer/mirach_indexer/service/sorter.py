@@ -1,0 +1,133 @@
+"""The first stage: copies each record to its key's partition of the sorted topic.
+
+It needs no transaction: it copies at least once and without gaps, and writers know a repeat by its origin.
+"""
+
+import threading
+import time
+from typing import Any
+
+import msgspec
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from mirach_indexer.heads import rejected_head
+from mirach_indexer.service.envelopes import Envelope, Heartbeat
+from mirach_indexer.service.groups import member_settings
+from mirach_indexer.service.messages import read_message, thing_in
+from mirach_indexer.service.metrics import LAG
+from mirach_protocol.log.reader import Place, Reader, epoch_of
+from mirach_protocol.log.sealing import seal
+from mirach_protocol.log.surveys import Survey, Surveyor
+from mirach_protocol.log.things import partition_of
+from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Topics
+from mirach_protocol.log.traces import trace_in
+from mirach_protocol.rows import STOP
+from mirach_protocol.scalars import ABSENT
+
+_BATCH = 1024
+_LONGEST_KEY = 200
+_COMMIT_INTERVAL_S = 1.0
+_PRODUCER = {
+    "enable.gapless.guarantee": True,  # a record that failed while later ones arrived would pass for a repeat
+    "message.timeout.ms": 0,
+    "message.max.bytes": MAX_MESSAGE_BYTES,
+    "queue.buffering.max.kbytes": 65_536,
+    "compression.type": "none",
+    "linger.ms": 0,
+    "delivery.report.only.error": True,
+}
+
+
+class Sorter:
+    def __init__(
+        self, topics: Topics, campaigns: Surveyor, target: Survey, session_s: float, stopping: threading.Event
+    ) -> None:
+        self._topics, self._surveyor, self._stopping = topics, campaigns, stopping
+        self._campaigns_id, self._partitions = campaigns.first.topic_id, len(target.ends)
+        # Offsets hold only between these two topics. If either is replaced, a new group starts from the top.
+        ids = "".join(filter(str.isalnum, self._campaigns_id[:8] + target.topic_id[:8]))
+        self._group, self._session_s = f"{topics.prefix}.sorters-{ids}", session_s
+        self._producer = topics.cluster.producer({**_PRODUCER, "on_delivery": _raise_failure})
+        self._beaten: Survey | None = None
+        self._committed: dict[int, Place] = {}
+
+    def run(self) -> None:
+        settings = {
+            **member_settings(self._session_s),
+            "auto.offset.reset": "earliest",
+            "topic.metadata.refresh.interval.ms": 2000,  # new partitions hold up every heartbeat until read
+        }
+        with Reader(self._topics.cluster, self._topics.campaigns, self._group, settings) as reader:
+
+            def forget(_: object, partitions: list[TopicPartition]) -> None:
+                reader.forget(each.partition for each in partitions)
+
+            reader.consumer.subscribe([reader.topic], on_revoke=forget)
+            commit_at_s = time.monotonic()
+            while not self._stopping.is_set():
+                for message in reader.read(_BATCH, 0.02):
+                    self._copy(message)
+                self._beat(reader)
+                self._producer.poll(0)
+                if time.monotonic() > commit_at_s:
+                    self._commit(reader)
+                    commit_at_s = time.monotonic() + _COMMIT_INTERVAL_S
+
+    def _copy(self, message: Any) -> None:
+        key, value, headers = message.key(), message.value(), message.headers()
+        envelope = Envelope(
+            self._campaigns_id,
+            message.partition(),
+            epoch_of(message),
+            message.offset(),
+            message.timestamp()[1] / 1000,
+            key and key[:_LONGEST_KEY],
+            trace_in(headers) if headers else "",
+        )
+        if value and len(value) > MAX_RECORD_BYTES:
+            envelope.fault = f"too long; the limit is {MAX_RECORD_BYTES >> 20} MiB a record"
+            value = _gist(key, value)
+        thing = thing_in(envelope.key, value) or ("ad", envelope.offset)  # any writer can reject it
+        self._send(partition_of(thing, self._partitions), seal(envelope), value)
+
+    def _beat(self, reader: Reader) -> None:
+        """A heartbeat takes the records' own path, so that it proves every stage and lags when they do."""
+        latest = self._surveyor.latest()
+        if latest is self._beaten or not reader.positions:
+            return
+        LAG.set(latest.lag(reader.positions), {"stage": "sorter"})
+        if (passed := self._surveyor.passed(reader.positions)) and passed is not self._beaten:
+            self._beaten = passed
+            key = seal(Heartbeat(self._campaigns_id, len(passed.ends), reader.positions, passed.at_s))
+            for partition in range(self._partitions):
+                self._send(partition, key, None)
+
+    def _send(self, partition: int, key: bytes, value: bytes | None) -> None:
+        while True:
+            try:
+                return self._producer.produce(self._topics.sorted, value, key, partition)
+            except BufferError:
+                if self._stopping.is_set():
+                    raise InterruptedError from None
+                self._producer.poll(0.05)
+
+    def _commit(self, reader: Reader) -> None:
+        if reader.places and reader.places != self._committed and not self._producer.flush(0.5):
+            self._committed = dict(reader.places)
+            reader.consumer.commit(offsets=reader.offsets(self._committed), asynchronous=True)
+
+
+def _raise_failure(error: KafkaError | None, _message: object) -> None:
+    if error:
+        raise KafkaException(error)
+
+
+def _gist(key: bytes | None, value: bytes) -> bytes:
+    """All that counts of a rejected record."""
+    thing, record, _ = read_message(key, value)
+    if thing is None or (head := rejected_head({**record, "id": thing[1]})) is None:
+        return b"{}"
+    version = None if head[1] == ABSENT else head[1]
+    return msgspec.json.encode(
+        {"type": thing[0], "id": thing[1], "version": version, "paused": head[2] == STOP}
+    )

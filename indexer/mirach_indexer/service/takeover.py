@@ -1,0 +1,74 @@
+"""Rebuilds the ledgers of newly owned partitions from the log, a step at a time, while the others go on."""
+
+import logging
+import time
+from collections.abc import Iterable
+
+from mirach_indexer.service.groups import Membership
+from mirach_indexer.service.ledger import Ledger
+from mirach_protocol.errors import InvalidInput
+from mirach_protocol.log.entries import Progress, read_entry
+from mirach_protocol.log.reader import Place, Reader, Truncated
+from mirach_protocol.log.surveys import Surveyor
+from mirach_protocol.log.topics import Topics
+
+_BATCH = 8192
+_RETRY_S = 0.5
+_log = logging.getLogger("mirach.indexer")
+
+
+class Takeover:
+    def __init__(self, topics: Topics, log: Surveyor, sorted_id: str) -> None:
+        self._surveyor, self._sorted_id, self._partitions = log, sorted_id, len(log.first.ends)
+        self._reader = Reader(topics.cluster, topics.log, f"{topics.prefix}.writers")
+        self._ledgers: dict[int, Ledger] = {}
+        self._ends: dict[int, int] = {}
+        self._retry_at_s = 0.0
+
+    @property
+    def is_reading(self) -> bool:
+        return bool(self._ledgers)
+
+    def close(self) -> None:
+        self._reader.consumer.close()
+
+    def abandon(self, partitions: Iterable[int]) -> None:
+        self._reader.remove(partitions)
+        for partition in partitions:
+            self._ledgers.pop(partition, None)
+
+    def advance(self, membership: Membership, wanted: set[int]) -> list[tuple[int, Ledger]]:
+        """The ledgers that have become complete."""
+        if (new := wanted - self._ledgers.keys()) and time.monotonic() > self._retry_at_s:
+            if membership.are_settled(new):
+                self._begin(new)
+            else:
+                self._retry_at_s = time.monotonic() + _RETRY_S
+        if not self._ledgers:
+            return []
+        try:
+            for message in self._reader.read(_BATCH, 0.005):
+                self._ledgers[message.partition()].take(read_entry(message.key(), message.value()))
+        except Truncated as error:
+            self._surveyor.confirm()
+            raise InvalidInput(f"{error}; build a new index under another topic prefix") from None
+        done = [at for at in self._ledgers if self._reader.positions[at] >= self._ends[at]]
+        finished = [(partition, self._finished(self._ledgers[partition])) for partition in done]
+        if done:
+            self.abandon(done)
+            _log.info("writing partitions %s of %s", sorted(done), self._reader.topic)
+        return finished
+
+    def _begin(self, partitions: set[int]) -> None:
+        # By now, all that an earlier owner could ever commit lies before these ends.
+        ends = self._surveyor.confirm().ends
+        for partition in partitions:
+            nothing = Progress(self._partitions, self._sorted_id, 0, "", {}, 0.0, {})
+            self._ledgers[partition], self._ends[partition] = Ledger(partition, nothing), ends[partition]
+        self._reader.add(dict.fromkeys(partitions, Place()))
+
+    def _finished(self, ledger: Ledger) -> Ledger:
+        ledger.progress.check(self._partitions)
+        if ledger.progress.sorted_id != self._sorted_id:
+            ledger.progress.sorted_id, ledger.progress.sorted_offset = self._sorted_id, 0
+        return ledger

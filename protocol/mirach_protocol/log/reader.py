@@ -1,0 +1,92 @@
+"""A consumer that knows how far it has read, though transactions and compaction leave gaps in offsets."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from mirach_protocol.kafka import Cluster, Settings, next_batch
+from mirach_protocol.log.topics import MAX_MESSAGE_BYTES
+
+_SETTINGS = {
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "max.partition.fetch.bytes": MAX_MESSAGE_BYTES // 4,
+    "fetch.max.bytes": 2 * MAX_MESSAGE_BYTES,
+    "fetch.error.backoff.ms": 100,
+}
+_GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
+_log = logging.getLogger("mirach.kafka")
+
+
+class Place(NamedTuple):
+    """Where to go on reading. By the leader epoch, Kafka tells if the partition has lost what came before."""
+
+    offset: int = 0
+    epoch: int = -1
+
+
+class Truncated(Exception):
+    """Messages that a reader needs, or has read, are no longer in the topic."""
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, topic: str, group: str, settings: Settings | None = None) -> None:
+        self.topic, self.consumer = topic, cluster.consumer(group, {**_SETTINGS, **(settings or {})})
+        self.positions: dict[int, int] = {}  # nothing is left to read before these
+        self.places: dict[int, Place] = {}  # just after the last message
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.consumer.close()
+
+    def add(self, places: dict[int, Place]) -> None:
+        self.places |= places
+        self.positions |= {partition: place.offset for partition, place in places.items()}
+        self.consumer.incremental_assign(self.offsets(places))
+
+    def remove(self, partitions: Iterable[int]) -> None:
+        held = [partition for partition in partitions if partition in self.positions]
+        self.consumer.incremental_unassign([TopicPartition(self.topic, partition) for partition in held])
+        self.forget(held)
+
+    def forget(self, partitions: Iterable[int]) -> None:
+        for partition in partitions:
+            self.positions.pop(partition, None)
+            self.places.pop(partition, None)
+
+    def offsets(self, places: dict[int, Place]) -> list[TopicPartition]:
+        return [
+            TopicPartition(self.topic, partition, place.offset, leader_epoch=place.epoch)
+            for partition, place in places.items()
+        ]
+
+    def read(self, most: int, timeout_s: float) -> list[Any]:
+        """Messages, as soon as there are any. After an exception, close this reader."""
+        messages, last, ends = [], {}, {}
+        message: Any
+        for message in next_batch(self.consumer, most, timeout_s):
+            if (error := message.error()) is None:
+                messages.append(message)
+                last[message.partition()] = message
+            elif error.code() == KafkaError._PARTITION_EOF:
+                ends[message.partition()] = message.offset()
+            elif error.code() in _GONE:
+                raise Truncated(f"partition {message.partition()} of topic {self.topic} was truncated")
+            elif error.fatal():
+                raise KafkaException(error)
+            else:
+                _log.warning("topic %s: %s", self.topic, error.str())
+        for partition, message in last.items():
+            self.places[partition] = Place(message.offset() + 1, epoch_of(message))
+            ends[partition] = max(ends.get(partition, 0), message.offset() + 1)
+        self.positions |= ends
+        return messages
+
+
+def epoch_of(message: Message) -> int:
+    epoch = message.leader_epoch()
+    return -1 if epoch is None else epoch

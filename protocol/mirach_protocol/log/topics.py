@@ -1,0 +1,101 @@
+"""An index's topics, and the settings that they must have."""
+
+import logging
+import re
+import time
+from collections.abc import Mapping
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+
+from mirach_protocol.errors import InvalidInput, shown
+from mirach_protocol.kafka import Cluster
+
+MAX_RECORD_BYTES = 4 << 20
+MAX_MESSAGE_BYTES = 8 << 20  # room for a record of the largest size, and its row
+AD_PARTITIONS = 12
+TIMEOUT_S = 10
+
+_HOUR_MS = 3_600_000
+_DURABLE = {"unclean.leader.election.enable": "false", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
+_QUEUE = {**_DURABLE, "cleanup.policy": "delete", "retention.ms": str(7 * 24 * _HOUR_MS)}
+_LOG = {
+    **_DURABLE,
+    "cleanup.policy": "compact",
+    "segment.ms": str(_HOUR_MS),  # the open segment is never compacted
+    "min.cleanable.dirty.ratio": "0.2",
+    "delete.retention.ms": str(2 * _HOUR_MS),  # transaction markers stay this long too
+}
+_REPORTS = {"cleanup.policy": "compact,delete", "segment.ms": "600000", "retention.ms": str(24 * _HOUR_MS)}
+_log = logging.getLogger("mirach.kafka")
+
+
+class Topics:
+    def __init__(self, cluster: Cluster, campaigns: str = "campaigns", prefix: str | None = None) -> None:
+        self.cluster, self.campaigns, self.prefix = cluster, campaigns, prefix or campaigns
+        for name in (self.campaigns, self.prefix):
+            if not re.fullmatch(r"[\w.-]{1,240}", name, re.ASCII):
+                raise InvalidInput(
+                    f"{shown(name)} cannot name a topic: use up to 240 letters, digits and ._-"
+                )
+        self.sorted, self.log = f"{self.prefix}.sorted", f"{self.prefix}.log"
+        self.rejected, self.replicas = f"{self.prefix}.rejected", f"{self.prefix}.replicas"
+
+    def create_campaigns(self) -> None:
+        """Raises ConnectionError if no broker answers."""
+        self._create(self.cluster.admin(), self.campaigns, AD_PARTITIONS, _QUEUE)
+
+    def create(self, ad_partitions: int | None = None) -> None:
+        """Creates the topics that are missing, and raises InvalidInput if one has unsafe settings."""
+        admin = self.cluster.admin()
+        self._create(admin, self.campaigns, AD_PARTITIONS, _QUEUE)
+        partitions = self._create(admin, self.log, 1 + (ad_partitions or AD_PARTITIONS), _LOG)
+        if partitions < 2 or ad_partitions not in (None, partitions - 1):
+            wanted = f"{ad_partitions} for ads" if ad_partitions else "at least one for ads"
+            raise InvalidInput(
+                f"topic {self.log} has {partitions} partitions, not one for campaigns and {wanted}"
+            )
+        if self._create(admin, self.sorted, partitions, _QUEUE) != partitions:
+            raise InvalidInput(f"topic {self.sorted} must have {partitions} partitions, as {self.log} has")
+        self._create(admin, self.rejected, 1, _QUEUE)
+        self._create(admin, self.replicas, 1, _REPORTS)
+        for topic, wanted_settings in ((self.log, _LOG), (self.sorted, _QUEUE), (self.rejected, _QUEUE)):
+            _check(topic, settings_of(admin, topic), wanted_settings)
+        given = settings_of(admin, self.campaigns)
+        if "compact" in given["cleanup.policy"] and int(given["min.compaction.lag.ms"]) < _HOUR_MS:
+            _log.warning(
+                "topic %s may be compacted before it is read; set min.compaction.lag.ms to outlast an outage",
+                self.campaigns,
+            )
+
+    def _create(self, admin: AdminClient, topic: str, partitions: int, settings: Mapping[str, str]) -> int:
+        """Returns how many partitions the topic has."""
+        try:
+            return self.cluster.partition_count(topic, TIMEOUT_S)
+        except InvalidInput:
+            copies = min(3, len(admin.list_topics(topic, TIMEOUT_S).brokers))
+        settings = {**settings, "min.insync.replicas": str(max(1, copies - 1))}
+        try:
+            admin.create_topics([NewTopic(topic, partitions, copies, config=settings)])[topic].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise InvalidInput(f"topic {topic} cannot be created: {error.args[0].str()}") from None
+        deadline = time.monotonic() + TIMEOUT_S
+        while admin.list_topics(topic, TIMEOUT_S).topics[topic].error and time.monotonic() < deadline:
+            time.sleep(0.02)  # brokers learn of it a moment after the controller
+        return self.cluster.partition_count(topic, TIMEOUT_S)
+
+
+def settings_of(admin: AdminClient, topic: str) -> dict[str, str]:
+    (found,) = admin.describe_configs([ConfigResource("topic", topic)], request_timeout=TIMEOUT_S).values()
+    return {name: entry.value for name, entry in found.result().items()}
+
+
+def _check(topic: str, given: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+    for name in ("cleanup.policy", "unclean.leader.election.enable"):
+        if given.get(name, wanted[name]) != wanted[name]:
+            raise InvalidInput(
+                f"topic {topic} has {name}={given[name]}, which can lose changes; set {wanted[name]}"
+            )
+    if int(given["max.message.bytes"]) < MAX_MESSAGE_BYTES:
+        raise InvalidInput(f"topic {topic} needs max.message.bytes of at least {MAX_MESSAGE_BYTES}")

@@ -1,0 +1,1 @@
+"""Keeps a shard in step with its partitions of the index log."""

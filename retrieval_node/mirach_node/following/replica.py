@@ -1,0 +1,97 @@
+"""A shard as a copy of some partitions of the log: messages go in, and it knows how fresh it is."""
+
+import logging
+import time
+from typing import Any
+
+from opentelemetry import metrics
+
+from mirach_node.following.batches import to_rows
+from mirach_node.following.bookmark import Bookmark
+from mirach_node.shard import Shard
+from mirach_protocol.errors import InvalidInput
+from mirach_protocol.log.entries import SCHEMA_KEY, Erased, Progress, Row, Schema, read_entry
+from mirach_protocol.log.traces import Spans
+from mirach_protocol.rows import DELETE
+from mirach_protocol.scalars import ABSENT
+
+# A request that was checked before a name was declared may have dropped it. Rows wait for those to finish.
+_DECLARING_S = 1.0
+_TIMED_ROWS = 4  # of a batch
+_BUCKETS_S = [0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60]
+_PUBLISH_TO_SERVE = metrics.get_meter("mirach").create_histogram(
+    "mirach.feed.publish_to_serve",
+    "s",
+    "From a record's Kafka timestamp until it is servable",
+    explicit_bucket_boundaries_advisory=_BUCKETS_S,
+)
+_log = logging.getLogger("mirach.node")
+
+
+class Replica:
+    def __init__(self, shard: Shard, topic: str, bookmark: Bookmark) -> None:
+        self.bookmark, self._shard, self._topic = bookmark, shard, topic
+        self.progresses: dict[int, Progress] = {}
+        self.complete_s = 0.0  # every change published before this time is applied
+        self.unknown_schemas: set[int] = set()  # partitions whose schema entry is damaged
+        self._complete_s = dict.fromkeys(bookmark.places, 0.0)
+        if bookmark.schema:
+            self._declare(bookmark.schema, False)
+
+    def apply(self, messages: list[Any], is_serving: bool) -> None:
+        """Raises InvalidInput, before it applies any row, if the log does not fit this shard."""
+        began_ns, rows, progresses = time.time_ns(), [], {}
+        for message in messages:
+            entry = read_entry(message.key(), message.value())
+            if type(entry) is Row:
+                rows.append(entry)
+            elif isinstance(entry, Progress):
+                entry.check(self.bookmark.partitions)
+                progresses[message.partition()] = entry
+            elif isinstance(entry, Schema):
+                self._declare(entry, is_serving)
+                self.unknown_schemas.discard(message.partition())
+            elif isinstance(entry, Erased):
+                rows += [] if entry.is_rejection else [Row(*entry.thing, ABSENT, DELETE)]
+            else:
+                self._skip(message, is_serving)
+        if rows:
+            self._shard.apply(to_rows(rows, self._shard.spec.dim))
+            if is_serving:
+                self._measure(rows, began_ns)
+        self._advance(progresses)
+
+    def _declare(self, schema: Schema, is_serving: bool) -> None:
+        """Without a name that ads use, a request could not give it, and `not in` would hold for everyone."""
+        spec = schema.widening(self._shard.spec)
+        self.bookmark.schema = schema.joined(self.bookmark.schema or schema)
+        if spec != self._shard.spec:
+            _log.info("declaring the attributes and labels that the index log adds to the spec")
+            self._shard.declare(spec)
+            time.sleep(_DECLARING_S * is_serving)
+
+    def _skip(self, message: Any, is_serving: bool) -> None:
+        place = f"{self._topic}[{message.partition()}]@{message.offset()}"
+        if message.key() == SCHEMA_KEY:
+            self.unknown_schemas.add(message.partition())
+            if is_serving:
+                raise InvalidInput(f"the schema at {place} is damaged; restart the indexers")
+        _log.error("skipping a damaged or foreign message at %s", place)
+
+    def _advance(self, progresses: dict[int, Progress]) -> None:
+        now_s = time.time()
+        for partition, progress in progresses.items():
+            known = self.progresses.get(partition)
+            # A clock that runs ahead must not vouch for the future, so only a new heartbeat counts.
+            if not known or known.complete_s != progress.complete_s:
+                self._complete_s[partition] = min(progress.complete_s, now_s)
+        self.progresses |= progresses
+        self.complete_s = min(self._complete_s.values())
+
+    def _measure(self, rows: list[Row], began_ns: int) -> None:
+        now_s = time.time()
+        for row in rows[:: -(-len(rows) // _TIMED_ROWS)]:
+            if row.published_s > 0:
+                _PUBLISH_TO_SERVE.record(max(0, now_s - row.published_s))
+        if traces := [row.trace for row in rows if row.trace]:
+            Spans("apply", self._topic, traces, began_ns).end()

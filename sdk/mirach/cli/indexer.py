@@ -1,0 +1,33 @@
+import gc
+import signal
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from mirach.cli._kafka import open_topics, seconds_option, spec_option, topic_options
+
+
+@click.command()
+@spec_option
+@topic_options
+@click.option(
+    "--partitions",
+    type=click.IntRange(1, 4096),
+    help="For the ads of a new index log: the most shards, and indexers, that it can have.  [default: 12]",
+)
+@seconds_option("--session-timeout", 10, "How long a silent indexer keeps its partitions.")
+def command(spec_file: str, partitions: int | None, session_timeout_s: float, **names: Any) -> None:
+    """Turn the campaign topic's records into the index log, until SIGTERM or Ctrl-C.
+
+    Start more of these to share the work.
+    """
+    from mirach_indexer.service.indexer import Indexer
+    from mirach_protocol import telemetry
+    from mirach_protocol.spec import read_spec
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt):
+        indexer = Indexer(read_spec(spec_file), open_topics(**names), partitions, session_timeout_s)
+        gc.freeze()  # a full collection would walk the compiler's many objects, and hold up every change
+        indexer.run()

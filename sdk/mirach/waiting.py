@@ -1,0 +1,92 @@
+"""Waits until published records are in the index log, and then until every ready replica has applied them."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from confluent_kafka import OFFSET_BEGINNING
+
+from mirach_protocol.log.entries import PROGRESS_KEY, Progress, read_entry
+from mirach_protocol.log.reader import Place, Reader
+from mirach_protocol.log.replicas import Report, read_report
+from mirach_protocol.log.surveys import survey
+from mirach_protocol.log.topics import Topics
+
+_BATCH = 4096
+_NOTICE_S = 5
+
+
+class Receipt(NamedTuple):
+    campaigns_id: str
+    offsets: dict[int, int]  # by partition, just after the last record
+
+    def is_within(self, campaigns_id: str, offsets: Mapping[int, int]) -> bool:
+        return campaigns_id == self.campaigns_id and all(
+            offsets.get(partition, 0) >= offset for partition, offset in self.offsets.items()
+        )
+
+
+def wait_until_served(
+    topics: Topics, receipt: Receipt, timeout_s: float, on_delay: Callable[[str], None]
+) -> list[str]:
+    deadline_s, notice_s = time.monotonic() + timeout_s, time.monotonic() + _NOTICE_S
+
+    def waiting_for(what: str) -> None:
+        nonlocal notice_s
+        if time.monotonic() > deadline_s:
+            raise TimeoutError(f"the records are published, but time ran out waiting for {what}")
+        if time.monotonic() > notice_s:
+            notice_s += _NOTICE_S
+            on_delay(f"waiting for {what}")
+
+    while True:
+        try:
+            return _wait_for_replicas(
+                topics, receipt, _wait_for_log(topics, receipt, waiting_for), waiting_for
+            )
+        except ConnectionError as error:
+            waiting_for(f"an indexer: {error}")
+            time.sleep(0.1)
+
+
+def _wait_for_log(topics: Topics, receipt: Receipt, waiting_for: Callable[[str], None]) -> str:
+    """Returns the log's id."""
+    log = survey(topics.cluster.admin(), topics.log)
+    with Reader(topics.cluster, topics.log, f"{topics.prefix}.publishers") as reader:
+        reader.add({partition: Place(end) for partition, end in log.ends.items()})
+        behind = set(log.ends)
+        while behind:
+            waiting_for("an indexer")
+            for message in reader.read(_BATCH, 0.1):
+                entry = message.key() == PROGRESS_KEY and read_entry(message.key(), message.value())
+                if isinstance(entry, Progress):
+                    offsets = {partition: mark.offset for partition, mark in entry.marks.items()}
+                    if receipt.is_within(entry.campaigns_id, offsets):
+                        behind.discard(message.partition())
+    return log.topic_id
+
+
+def _wait_for_replicas(
+    topics: Topics, receipt: Receipt, log_id: str, waiting_for: Callable[[str], None]
+) -> list[str]:
+    """A replica that announces itself after this survey catches up with the log before it serves."""
+    announced = survey(topics.cluster.admin(), topics.replicas)
+    reports: dict[str, Report | None] = {}
+    settings = {"auto.offset.reset": "earliest"}
+    with Reader(topics.cluster, topics.replicas, f"{topics.prefix}.publishers", settings) as reader:
+        reader.add({0: Place(OFFSET_BEGINNING)})
+        while True:
+            for message in reader.read(_BATCH, 0.1):
+                reports[(message.key() or b"").decode(errors="replace")] = read_report(message.value())
+            # A silent replica may only be cut off from Kafka, and then it serves until it is too stale.
+            serving = {
+                name: report
+                for name, report in sorted(reports.items())
+                if report and report.log_id == log_id and report.serves_until_s > time.time()
+            }
+            behind = [
+                name for name, at in serving.items() if not receipt.is_within(at.campaigns_id, at.offsets)
+            ]
+            if not behind and not announced.lag(reader.positions):
+                return list(serving)
+            waiting_for("; ".join(behind) or "the replicas' reports")
