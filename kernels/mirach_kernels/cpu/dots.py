@@ -26,19 +26,17 @@ TILE = 2 * GROUP_PRODUCTS
 def _dots(groups: int) -> Any:
     @intrinsic
     def dots(
-        _: Any, vectors: Any, slots: Any, at: Any, ahead: Any, weights: Any, first: Any, out: Any, out_at: Any
+        _: Any, vectors: Any, slots: Any, at: Any, weights: Any, first: Any, out: Any, out_at: Any
     ) -> Any:
-        """For the ads at `slots[at:]`, while it fetches those at `slots[ahead:]` into the cache."""
+        """For the ads at `slots[at:]`."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
             dim = builder.extract_value(context.make_array(vectors)(context, builder, args[0]).shape, 1)
-            places = [(0, I64(0)), (1, args[2]), (1, args[3]), (4, args[5]), (6, args[7])]
+            places = [(0, I64(0)), (1, args[2]), (3, args[4]), (5, args[6])]
             pointers = [element_pointer(context, builder, signature.args[n], args[n], at) for n, at in places]
             builder.call(_function(builder.module, groups), [dim, *pointers])
 
-        return types.void(
-            vectors, slots, types.int64, types.int64, weights, types.int64, out, types.int64
-        ), generate
+        return types.void(vectors, slots, types.int64, weights, types.int64, out, types.int64), generate
 
     return dots
 
@@ -48,32 +46,24 @@ value_dots, value_and_key_dots = _dots(1), _dots(2)
 
 def _function(module: Any, groups: int) -> Any:
     """A function of its own, never inlined or unrolled: either makes LLVM spill its registers."""
-    kind = ir.FunctionType(ir.VoidType(), [I64, *[I8.as_pointer()] * 5])
+    kind = ir.FunctionType(ir.VoidType(), [I64, *[I8.as_pointer()] * 4])
     function = ir.Function(module, kind, module.get_unique_name("dots"))
     function.linkage = "internal"
     function.attributes.add("noinline")
     builder, unit = ir.IRBuilder(function.append_basic_block()), isa.current()
-    dim, vectors, slots, ahead, weights, out = function.args
+    dim, vectors, slots, weights, out = function.args
     per_ad = COLUMNS // unit.columns_per_vector
     at_once = max(1, min(8, unit.sum_registers // (per_ad * groups)))
     steps = builder.udiv(builder.add(dim, I64(STEP_DIMS - 1)), I64(STEP_DIMS))
     zero = ir.VectorType(I32, unit.sums_per_vector)(None)
 
-    def row(listed: Any, place: Any) -> Any:
-        slot = builder.load(builder.gep(builder.bitcast(listed, I32.as_pointer()), [place]))
-        return builder.gep(vectors, [builder.mul(builder.zext(slot, I64), dim)])
-
     for first in range(0, LANES, at_once):
-        rows = [row(slots, I64(first + ad)) for ad in range(at_once)]
+        listed = [load_as(builder, slots, I32, I64(first + ad)) for ad in range(at_once)]
+        rows = [builder.gep(vectors, [builder.mul(builder.zext(slot, I64), dim)]) for slot in listed]
         sums = [
             [cgutils.alloca_once_value(builder, zero) for _ in range(at_once * per_ad)] for _ in range(groups)
         ]
         with codegen.rolled_loop(builder, steps) as step:
-            if first % 8 == 0:  # one cache line a step keeps memory busy at an even pace
-                upcoming = row(ahead, builder.add(I64(first), builder.and_(step, I64(7))))
-                codegen.prefetch(
-                    builder, builder.gep(upcoming, [builder.shl(builder.lshr(step, I64(3)), I64(6))])
-                )
             ads = [unit.spread(builder, load_as(builder, each, I64, step)) for each in rows]
             for group, cells in enumerate(sums):
                 for index, cell in enumerate(cells):

@@ -10,7 +10,7 @@ from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.gathers import append_slots, page_bits, prefetch
 from mirach_kernels.tables import PAGE_SLOTS, SEGMENT_ITEMS, Tables
 
-LIST_SLOTS = 2048
+LIST_SLOTS = 8192
 LIST_ROOM = LIST_SLOTS + 4 * PAGE_SLOTS  # for the last page, and for reading ahead
 _AHEAD = 48
 _SMALLEST_PACING = 1e-30
@@ -58,11 +58,17 @@ def pace_campaigns(
 
 @kernel
 def list_targeted(
-    tables: Tables, failing: np.ndarray, first_word: int, page: int, end_page: int, slots: np.ndarray
+    tables: Tables,
+    failing: np.ndarray,
+    first_word: int,
+    page: int,
+    end_page: int,
+    enough: int,
+    slots: np.ndarray,
 ) -> tuple[int, int]:
-    """Lists serving ads whose own targeting holds, until the list is full. Returns (count, next page)."""
+    """Lists serving ads whose own targeting holds, until there are enough. Returns (count, next page)."""
     count, pages, expressions = 0, tables.pages, tables.expressions
-    while page < end_page and count < LIST_SLOTS:
+    while page < end_page and count < enough:
         header = pages[uint64(page)]
         segment_word = first_word + header.segment * (SEGMENT_ITEMS // 32)
         passing = header.serving & ~page_bits(failing, segment_word, expressions, page * PAGE_SLOTS)

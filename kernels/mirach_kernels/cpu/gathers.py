@@ -60,14 +60,14 @@ def page_bits(_: Any, bits: Any, bits_at: Any, places: Any, places_at: Any) -> A
 
 @intrinsic
 def append_slots(_: Any, slots: Any, count: Any, first: Any, mask: Any) -> Any:
-    """Appends `first + i` for each bit i of a uint16 or uint64, and returns the new count."""
+    """Appends `first + i` for each bit i of the mask, and returns the new count."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         out = element_pointer(context, builder, slots, args[0], args[1], I32)
         isa.current().append(builder, out, args[2], args[3])
-        return builder.add(args[1], builder.zext(builder.ctpop(args[3]), I64))
+        return builder.add(args[1], builder.ctpop(args[3]))
 
-    return types.int64(slots, types.int64, types.int32, mask), generate
+    return types.int64(slots, types.int64, types.int32, types.uint64), generate
 
 
 @intrinsic

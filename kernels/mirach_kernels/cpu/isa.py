@@ -51,12 +51,12 @@ class Portable:
         return found
 
     def append(self, builder: Any, out: Any, first: Any, mask: Any) -> None:
-        """Writes `first + i` for each bit i of the mask, into as many elements as it has bits."""
+        """Writes `first + i` for each bit i of a 64-bit mask. It may overwrite 64 elements."""
         places = [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)]
         kind = ir.ArrayType(Vector(I8, 8), 256)
         table = cgutils.global_constant(builder, builder.module.get_unique_name("places"), kind(places))
-        for part in range(0, mask.type.width, 8):
-            byte = builder.and_(builder.lshr(builder.zext(mask, I64), I64(part)), I64(255))
+        for part in range(0, 64, 8):
+            byte = builder.and_(builder.lshr(mask, I64(part)), I64(255))
             offsets = builder.zext(builder.load(builder.gep(table, [I32(0), byte]), align=1), Vector(I32, 8))
             slots = builder.add(offsets, splat(builder, builder.add(first, I32(part)), 8))
             builder.store(slots, builder.bitcast(out, slots.type.as_pointer()), align=4)
@@ -101,8 +101,8 @@ class Avx512Vnni(AvxVnni):
 
     def append(self, builder: Any, out: Any, first: Any, mask: Any) -> None:
         ints = Vector(I32, 16)
-        for part in range(0, mask.type.width, 16):
-            bits = builder.trunc(builder.lshr(mask, mask.type(part)), I16)
+        for part in range(0, 64, 16):
+            bits = builder.trunc(builder.lshr(mask, I64(part)), I16)
             slots = builder.add(splat(builder, first, 16), ints(list(range(part, part + 16))))
             chosen = builder.bitcast(bits, Vector(I1, 16))
             packed = call(builder, "llvm.x86.avx512.mask.compress.v16i32", ints, slots, slots, chosen)
@@ -112,8 +112,6 @@ class Avx512Vnni(AvxVnni):
 
 class Avx512Vbmi2(Avx512Vnni):
     def append(self, builder: Any, out: Any, first: Any, mask: Any) -> None:
-        if mask.type != I64:
-            return super().append(builder, out, first, mask)
         row, ints = Vector(I8, 64), Vector(I32, 16)
         places, chosen = row(list(range(64))), builder.bitcast(mask, Vector(I1, 64))
         packed = call(builder, "llvm.x86.avx512.mask.compress.v64i8", row, places, places, chosen)

@@ -34,6 +34,13 @@ def match_block(
     pool = tables.label_pool if on_labels else tables.targeting_pool
     words = min(BLOCK_WORDS, program.words - first_word)
     steps, zeros = batch.steps, splat(uint32(0))
+    for index in range(program.first_step, program.end_step):
+        listed = rows[steps[index] & ops.ROW_MASK]
+        if steps[index] >> ops.OP_SHIFT <= ops.ROUTE and listed.room > 0:
+            share = listed.count * words // program.words
+            start = listed.start + listed.count * first_word // program.words
+            for item in range(start - 16, start + share + 32, 16):
+                prefetch(pool, item)
     upcoming, upcoming_start = program.first_step, 0
     for index in range(program.first_step, program.end_step):
         op, at = steps[index] >> ops.OP_SHIFT, steps[index] & ops.ROW_MASK

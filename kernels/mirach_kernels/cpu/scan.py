@@ -17,13 +17,10 @@ from mirach_kernels.cpu.gathers import prefetch
 from mirach_kernels.cpu.lanes import LANES
 from mirach_kernels.cpu.score import GROUPS, Experts, exact_scores, group_count
 from mirach_kernels.cpu.selection import FIRST, LOCK, STATE_COLUMNS, Selections, offer
-from mirach_kernels.cpu.sift import Sieve, sift
+from mirach_kernels.cpu.sift import ENOUGH, LIMIT, NEXT, Sieve, fetch_ahead, sift
 from mirach_kernels.tables import Tables
 
-_STRETCH = 64  # of the eligible ads, sifted at a time
-_ENOUGH = 48  # to be worth passing on to the next stage
-_AHEAD = 64
-QUEUE_ROOM = 256
+_LEAD = 64  # more would push ads out of the first-level cache before their turn
 
 
 class Stages(NamedTuple):
@@ -32,7 +29,8 @@ class Stages(NamedTuple):
     relevance: np.ndarray  # float64 [QUEUE_ROOM]
     ecpm: np.ndarray  # float64 [QUEUE_ROOM]
     offered: np.ndarray  # CANDIDATE [QUEUE_ROOM]
-    bars: np.ndarray  # these three as in a `Sieve`
+    bars: np.ndarray  # these four as in a `Sieve`
+    fetching: np.ndarray
     fields: np.ndarray
     places: np.ndarray
     columns: np.ndarray  # float64, for `exact_scores`
@@ -48,7 +46,6 @@ def scan(
     eligible: Queue,
     count: int,
     controlled: bool,
-    gate_all: bool,
     stages: Stages,
     selections: Selections,
 ) -> None:
@@ -57,29 +54,28 @@ def scan(
         experts.groups[number * GROUPS :][: group_count(user)],
         stages.bars[: user.end_path - user.first_path],
     )
-    scratch = experts.products, stages.fields, stages.places
-    sieve = Sieve(vectors, tables.scoring, groups, experts.weights, bars, controlled, *scratch)
-    for at in range(count, count + 2 * _AHEAD + LANES):
-        slots[uint64(at)] = slots[count - 1]
-    for at in range(_AHEAD):
-        prefetch(tables.scoring, slots[at])
-        prefetch(tables.scoring, slots[_AHEAD + at])
-        for offset in range(0, vectors.shape[1], 64):
-            prefetch(vectors, slots[at] * vectors.shape[1] + offset)
+    scratch = stages.fetching, experts.products, stages.fields, stages.places
+    sieve = Sieve(vectors, tables.scoring, groups, experts.weights, bars, controlled, slots, *scratch)
+    sieve.fetching[NEXT], sieve.fetching[LIMIT] = 0, min(_LEAD, count)
+    while sieve.fetching[NEXT] < sieve.fetching[LIMIT]:
+        fetch_ahead(sieve)
+    for at in range(count, count + LANES):
+        slots[uint64(at)] = slots[0]
 
     _read_bars(batch, user, selections, bars)
-    promising = close = 0
-    for first in range(0, count, _STRETCH):
-        size, is_last, was_close = min(_STRETCH, count - first), first + _STRETCH >= count, close
-        if gate_all or user.experts == 1:
-            close = sift(sieve, user.experts > 1, eligible, first, size, _AHEAD, stages.close, close)
+    first = promising = sifted = close = 0
+    while first < count or sifted < promising:
+        was_close = close
+        if user.experts == 1:  # the best value is the only one
+            first, close = sift(sieve, False, eligible, first, count, _LEAD, stages.close, close)
+        elif sifted < promising:
+            sifted, close = sift(sieve, True, stages.promising, sifted, promising, 0, stages.close, close)
         else:
-            promising = sift(sieve, False, eligible, first, size, _AHEAD, stages.promising, promising)
-        if promising >= _ENOUGH or (promising and is_last):
-            close, promising = sift(sieve, True, stages.promising, 0, promising, 0, stages.close, close), 0
+            first, promising = sift(sieve, False, eligible, first, count, _LEAD, stages.promising, 0)
+            sifted = 0
         for at in range(was_close, close):
             prefetch(tables.ids, stages.close.slots[uint64(at)])
-        if close >= _ENOUGH or (close and is_last):
+        if close >= ENOUGH or (close and first == count and sifted == promising):
             _settle(tables, batch, user, groups, experts, controlled, stages, close, selections)
             _read_bars(batch, user, selections, bars)
             close = 0

@@ -110,7 +110,7 @@ def exact_scores(
     for index in range(len(groups)):
         group = groups[index]
         value_and_key_dots(
-            tables.vectors, slots, at, at, experts.weights, group.first_weight, experts.products, 0
+            tables.vectors, slots, at, experts.weights, group.first_weight, experts.products, 0
         )
         values, keys = by_column(experts.products, 0), by_column(experts.products, GROUP_PRODUCTS)
         for column in range(COLUMNS):

@@ -10,9 +10,9 @@ from mirach_kernels.cpu.dots import STEP_WEIGHTS, TILE
 from mirach_kernels.cpu.eligibility import LIST_ROOM, Listing, Queue
 from mirach_kernels.cpu.lanes import LANES
 from mirach_kernels.cpu.match import REGISTER_WORDS
-from mirach_kernels.cpu.scan import QUEUE_ROOM, Stages
+from mirach_kernels.cpu.scan import Stages
 from mirach_kernels.cpu.score import GROUP, GROUPS, Experts
-from mirach_kernels.cpu.sift import SIFT_ROOM
+from mirach_kernels.cpu.sift import QUEUE_ROOM, STRETCH
 from mirach_kernels.tables import allocate
 
 
@@ -30,14 +30,15 @@ def new_scratch(steps: int, users: int, dim: int) -> Scratch:
         registers=allocate((1 + GATES) * REGISTER_WORDS, np.uint32),
         cursors=np.zeros(steps, np.int64),
         experts=Experts(
-            np.zeros(users * GROUPS, GROUP), weights, allocate(SIFT_ROOM // LANES * TILE, np.int32)
+            np.zeros(users * GROUPS, GROUP), weights, allocate(STRETCH // LANES * TILE, np.int32)
         ),
         listing=Listing(_queue(LIST_ROOM), *allocate((4, LIST_ROOM), np.uint32)),
         stages=Stages(
             promising=_queue(QUEUE_ROOM),
             close=_queue(QUEUE_ROOM),
-            fields=allocate(4 * SIFT_ROOM, np.float32),
-            places=np.zeros(SIFT_ROOM + LANES, np.uint32),
+            fetching=np.zeros(2, np.int64),
+            fields=allocate(3 * STRETCH, np.float32),
+            places=np.zeros(2 * STRETCH, np.uint32),
             relevance=np.zeros(QUEUE_ROOM),
             ecpm=np.zeros(QUEUE_ROOM),
             offered=np.zeros(QUEUE_ROOM, CANDIDATE),

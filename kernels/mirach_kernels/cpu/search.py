@@ -31,6 +31,7 @@ from mirach_kernels.tables import VECTOR_OFFSET, Tables
 
 _MATCH, _PACE, _SCAN, _FINISH = range(4)
 COUNTERS = 16 * 4  # for each phase, a cache line each for the tasks claimed and the tasks done
+_SHARED_SLOTS = 2048  # their vectors fit in the second-level cache
 _TASK_CAMPAIGNS = 16_384
 
 
@@ -63,6 +64,7 @@ def _scan_pages(
 ) -> None:
     """The first user's listing sets a stretch of pages, and the others follow while it is in the cache."""
     experts, listing, stages = scratch.experts, scratch.listing, scratch.stages
+    enough = LIST_SLOTS if len(batch.users) == 1 else _SHARED_SLOTS
     while first_page < end_page:
         stretch_end = end_page
         for number in range(len(batch.users)):
@@ -74,7 +76,9 @@ def _scan_pages(
                     controlled |= program_of(batch.paths[path], column) != NO_PROGRAM
             while page < stretch_end:
                 first_word = batch.programs[user.program].first_word
-                count, page = list_targeted(tables, failing, first_word, page, stretch_end, listing.ads.slots)
+                count, page = list_targeted(
+                    tables, failing, first_word, page, stretch_end, enough, listing.ads.slots
+                )
                 if number == 0:
                     stretch_end = page
                 if controlled:
@@ -85,7 +89,6 @@ def _scan_pages(
                         eligible += listing.ads.paths[at] >> path & 1
                     fetch_add(selections.state, (user.first_path + path) * STATE_COLUMNS + ELIGIBLE, eligible)
                 if count and scored:
-                    gate_all = selections.state[0, 7] == 12345 or batch.paths[0].bar_id == 77
                     scan(
                         tables,
                         batch,
@@ -94,7 +97,6 @@ def _scan_pages(
                         listing.ads,
                         count,
                         controlled,
-                        gate_all,
                         stages,
                         selections,
                     )
