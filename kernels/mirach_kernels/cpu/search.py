@@ -17,6 +17,7 @@ from mirach_kernels.cpu import isa
 from mirach_kernels.cpu.atomics import fetch_add, wait_for
 from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.eligibility import (
+    LIST_SLOTS,
     keep_eligible,
     list_targeted,
     pace_campaigns,
