@@ -114,7 +114,7 @@ def _checked(given: _Spec) -> Spec:
         raise InvalidInput(f"dim: expected 1 to {MAX_DIM}, got {given.dim}")
     retention = "7d" if given.delete_retention is None else given.delete_retention
     attributes, labels = _types(given.attributes, "attributes"), _types(given.labels, "labels")
-    return Spec(given.dim, attributes, labels, _seconds(retention, "deleteRetention"))
+    return Spec(given.dim, attributes, labels, to_duration_s(retention, "deleteRetention"))
 
 
 def _types(declared: dict[str, str] | None, place: str) -> dict[str, ValueType]:
@@ -128,7 +128,7 @@ def _types(declared: dict[str, str] | None, place: str) -> dict[str, ValueType]:
     return types
 
 
-def _seconds(duration: str | float, place: str) -> float:
+def to_duration_s(duration: str | float, place: str) -> float:
     if not isinstance(duration, str):
         if duration >= 0:
             return duration

@@ -43,6 +43,11 @@ class Index:
         """Stored ads, serving or not."""
         return len(self.shard)
 
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The declared attributes and their types."""
+        return {name: kind.name.lower() for name, kind in self.shard.spec.attributes.items()}
+
     def declare(
         self, attributes: Mapping[str, str] | None = None, labels: Mapping[str, str] | None = None
     ) -> None:

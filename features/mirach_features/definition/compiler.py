@@ -12,7 +12,7 @@ from mirach_features.limits import MAX_NODES
 from mirach_features.stores.cells import to_cells
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.shapes import to_shape
-from mirach_protocol.spec import _seconds
+from mirach_protocol.spec import to_duration_s
 
 
 def compile_expression(name: str, expression: object, description: str) -> Config:
@@ -36,7 +36,7 @@ def compile_expression(name: str, expression: object, description: str) -> Confi
 def to_seconds(duration: object, place: str) -> float:
     if isinstance(duration, timedelta):
         duration = duration.total_seconds()
-    return float(_seconds(float(duration) if isinstance(duration, Real) else str(duration), place))
+    return float(to_duration_s(float(duration) if isinstance(duration, Real) else str(duration), place))
 
 
 def _expression(written: object) -> Expression:

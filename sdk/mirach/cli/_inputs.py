@@ -10,7 +10,7 @@ import click
 from tqdm import tqdm
 
 from mirach_indexer.files import open_text, read_objects
-from mirach_kernels.backend import BACKENDS, BackendUnavailable
+from mirach_kernels.backend import BACKENDS
 from mirach_protocol.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -60,10 +60,27 @@ def open_index(spec_file: str | None, backend: str, threads: int | None) -> "Ind
 
     if spec_file is None:
         raise click.UsageError("Missing option '--index'.")
-    try:
-        return Index.from_file(spec_file, backend, threads)
-    except BackendUnavailable as error:
-        raise click.ClickException(str(error)) from None
+    if sys.stderr.isatty():
+        announce_compiling()
+    return Index.from_file(spec_file, backend, threads)
+
+
+def announce_compiling() -> None:
+    """Explains the pause, if there is one."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        given = False
+
+        def on_start(self, _: object) -> None:
+            if not self.given:
+                self.given = True
+                tqdm.write("Compiling for this processor. Later runs skip this.", file=sys.stderr)
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Notice())
 
 
 def load(index: "Index", files: Iterable[str], problems: Problems) -> None:
