@@ -9,7 +9,7 @@ from mirach_kernels.gpu.match import run_programs
 from mirach_kernels.gpu.paths import pack_paths, users_of_paths
 from mirach_kernels.gpu.resident import Resident
 from mirach_kernels.gpu.selection import rank
-from mirach_kernels.tables import Changes, Tables
+from mirach_kernels.tables import PAGE_SLOTS, Changes, Tables
 
 _PATHS_PER_PASS = 64  # each has its own room for candidates
 
@@ -19,6 +19,7 @@ class GpuBackend:
 
     def __init__(self, device: Device) -> None:
         self.device, self.resident = device, Resident(device)
+        self._eligible_share = 1.0  # of the last pass; it steers the speed alone
 
     def reserve(self, ads: int) -> None:
         """Raises DeviceFull, and changes no answer, if this many more ads would not fit."""
@@ -40,6 +41,7 @@ class GpuBackend:
             return rankings
         with self.device.working_on("a search"):
             failing, users = run_programs(self.device, self.resident, batch), users_of_paths(batch)
+            shares = self._eligible_share >= self.device.settings.shared_from
             for experts in (8, 16):
                 alike = np.flatnonzero((users["experts"] > experts - 8) & (users["experts"] <= experts))
                 for first in range(0, len(alike), _PATHS_PER_PASS):
@@ -47,7 +49,9 @@ class GpuBackend:
                     paths = pack_paths(
                         batch, batch.paths[numbers], users[numbers], experts, self.resident.width
                     )
-                    ranked = rank(self.device, self.resident, failing, paths)
+                    ranked = rank(self.device, self.resident, failing, paths, shares)
                     for number, ranking in zip(numbers.tolist(), ranked, strict=True):
                         rankings[number] = ranking
+        slots = self.resident.tables.page_count * PAGE_SLOTS
+        self._eligible_share = sum(each.eligible for each in rankings) / (slots * len(rankings))
         return rankings

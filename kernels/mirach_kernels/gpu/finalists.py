@@ -56,7 +56,7 @@ def score_exactly(
         entry = tl.load(candidates + path * room + at, at < count, 0)
         slot = entry >> KEY_BITS
         alive = (at < count) & ((entry & (KEYS - 1)) >= tl.load(tally + THRESHOLD))
-        experts = load_experts(paths, path, path + 1, tl.float64, 1, EXPERTS, WIDTH, STEP)
+        experts = load_experts(paths, path, tl.float64, 1, EXPERTS, WIDTH, STEP)
         relevance, _, _, worth, is_flat, advertiser = mix(
             ads, slot, alive, has_controls, experts, tl.float64, ROWS, 1, EXPERTS, WIDTH, STEP
         )

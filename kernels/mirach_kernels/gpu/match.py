@@ -115,11 +115,9 @@ def match(
     failed = x
     at, end = tl.load(rounds + job) * LANES, tl.load(rounds + job + 1) * LANES
     instructions += lane
-    upcoming = tl.load(instructions + at)
     while at < end:
-        instruction = upcoming
+        instruction = tl.load(instructions + at)
         at += LANES
-        upcoming = tl.load(instructions + at)
         op, source, number = instruction & 3, instruction >> 2 & 3, instruction >> 32
         start = tl.where(source == _POOL, pool + number * _LINE, scratch + number * words)
         row = tl.load(start + word, inside & (source != _ONES), -1, cache_modifier=".cg")

@@ -3,10 +3,11 @@
 rules    int64 [paths, RULES]: programs are given by the first word of their result, or NO_PROGRAM
 limits   float64 [paths, LIMITS]
 weights  int8 [paths, values and keys, experts, width]
-scales   float64 [paths, values and keys and biases, experts]; a padding expert's bias is -inf
+scales   float64 [paths, values and keys and biases, experts]: logits are in base 2; padding's bias is -inf
 tallies  int64 [paths, TALLIES], zero at first: what the kernels count; a row fills a cache line
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,7 @@ def pack_paths(batch: Batch, paths: np.ndarray, users: np.ndarray, experts: int,
     weights[..., : batch.experts.shape[1]] = batch.experts[rows]
     scales, biases = np.empty((len(paths), 3, experts)), batch.biases[first + expert]
     scales[:, :2], scales[:, 2] = batch.peaks[rows].astype(float) / 127**2, np.where(exists, biases, -np.inf)
+    scales[:, 1:] /= math.log(2)
 
     sizes = scales[:, :2]
     is_safe = (sizes == 0) | (sizes > _SAFE_SCALES[0]) & (sizes < _SAFE_SCALES[1])
@@ -65,7 +67,7 @@ def pack_paths(batch: Batch, paths: np.ndarray, users: np.ndarray, experts: int,
         floor = paths["floor"].astype(np.float32)
         floor = np.where(floor < paths["floor"], np.nextafter(floor, np.float32(np.inf)), floor)
     bar = np.where(paths["counts"], paths["bar_score"], -np.inf), paths["bar_relevance"]
-    limits = np.array([paths["floor"], *bar, floor, *reaches.T, np.abs(biases).max(axis=1)])
+    limits = np.array([paths["floor"], *bar, floor, *reaches.T, np.abs(biases).max(axis=1) / np.log(2)])
     return Paths(rules.T.copy(), limits.T.copy(), weights, scales)
 
 

@@ -3,6 +3,8 @@
 A worker checks a block of slots, and stacks those that are eligible on any of its paths. It scores them in
 full tiles, so ads that nobody may see cost neither bandwidth nor arithmetic.
 
+The paths and their tallies are padded to whole tiles.
+
 stacks      int64 [workers, BLOCK + ROWS]: `slot << PATHS | a bit for each path`
 buckets     int32 [paths, bucket_count]: see `threshold`
 candidates  int64 [paths, room]: `slot << KEY_BITS | the key of its upper bound`; the tally may pass the room
@@ -32,9 +34,10 @@ from mirach_kernels.gpu.paths import (
     take_places,
 )
 from mirach_kernels.gpu.score import bounds, load_experts, mix
-from mirach_kernels.gpu.threshold import KEY_BITS, bucket_of, key_of
+from mirach_kernels.gpu.threshold import KEY_BITS, KEYS, bucket_of, key_of
 
-_SIZES = "path_count page_count has_controls first_block block_stride blocks is_sample bucket_count room"
+_SIZES = "path_count page_count has_controls has_programs first_block block_stride blocks"
+_SIZES += " is_sample bucket_count room"
 
 
 @triton.jit(do_not_specialize=_SIZES.split())
@@ -49,6 +52,7 @@ def scan(
     path_count: tl.tensor,
     page_count: tl.tensor,
     has_controls: tl.tensor,
+    has_programs: tl.tensor,
     first_block: tl.tensor,
     block_stride: tl.tensor,
     blocks: tl.tensor,
@@ -65,64 +69,77 @@ def scan(
 ) -> None:
     """A sample only fills the buckets. Tiles of paths vary fastest, so that they share ads in the cache."""
     first_path, turn, lane = tl.program_id(0).to(tl.int64) * PATHS, tl.program_id(1), tl.arange(0, PATHS)
-    exists, path = first_path + lane < path_count, tl.minimum(first_path + lane, path_count - 1)
+    path, exists = first_path + lane, lane < (path_count - first_path).to(tl.int32)
     stack = stacks + (turn.to(tl.int64) * tl.num_programs(0) + tl.program_id(0)) * (BLOCK + ROWS)
     rules, limits, tally = paths.rules + path * RULES, paths.limits + path * LIMITS, tallies + path * TALLIES
     counts, by_relevance = tl.load(rules + COUNTS) != 0, tl.load(rules + BY_RELEVANCE)[None, :] != 0
-    path_bit = tl.where(exists & (counts | (tl.load(rules + K) > 0)), 1 << lane, 0)
+    is_scored, path_bit = counts | (tl.load(rules + K) > 0), tl.where(exists, 1 << lane, 0)[None, :]
+    any_scored = tl.max(is_scored.to(tl.int32), 0) != 0
     floor, bar = tl.load(limits + ROUNDED_FLOOR).to(tl.float32), tl.load(limits + BAR_SCORE).to(tl.float32)
     threshold, cap = tl.load(tally + THRESHOLD).to(tl.int32), tl.load(rules + CAP)
+    threshold = tl.where(is_scored, threshold, KEYS)
     cap = tl.minimum(cap, bucket_count).to(tl.int32)
     reaches = (
         tl.load(limits + VALUE_REACH).to(tl.float32)[None, :],
         tl.load(limits + KEY_REACH).to(tl.float32)[None, :],
         tl.load(limits + BIAS_REACH).to(tl.float32)[None, :],
     )
-    experts = load_experts(paths, first_path, path_count, tl.float32, PATHS, EXPERTS, WIDTH, STEP)
+    experts = load_experts(paths, first_path, tl.float32, PATHS, EXPERTS, WIDTH, STEP)
+    buckets, candidates = buckets + first_path * bucket_count, candidates + first_path * room
     if not CONTROLLED:
         has_controls = tl.full((), 0, tl.int32)
 
-    eligible_count, sure_count = tl.full((PATHS,), 0, tl.int32), tl.full((ROWS, PATHS), 0, tl.int32)
+    eligible_count, sure_count = tl.full((ROWS, PATHS), 0, tl.int32), tl.full((ROWS, PATHS), 0, tl.int32)
     height = tl.full((), 0, tl.int32)
     while turn < blocks:
         first_slot = (first_block + turn.to(tl.int64) * block_stride) * BLOCK
         turn += tl.num_programs(1)
         passes = eligible(
-            ads, rules[:, None], failing, first_slot, page_count, has_controls, BLOCK, CONTROLLED
+            ads,
+            rules[None, :],
+            failing,
+            first_slot,
+            page_count,
+            has_controls,
+            has_programs,
+            BLOCK,
+            CONTROLLED,
         )
-        eligible_count += tl.sum(passes.to(tl.int32), 1)
-        bits = tl.sum(tl.where(passes, path_bit[:, None], 0), 0)
-        stacked = (bits != 0).to(tl.int32)
-        entries = (first_slot + tl.arange(0, BLOCK)) << PATHS | bits.to(tl.uint32).to(tl.int64)
-        tl.store(stack + height - 1 + tl.cumsum(stacked, 0), entries, bits != 0)
-        height += tl.sum(stacked, 0)
+        bits = tl.sum(tl.where(passes, path_bit, 0), 1)
+        entries = (first_slot << PATHS) + (tl.arange(0, BLOCK).to(tl.int64) << PATHS) + bits
+        tl.store(stack + height - 1 + tl.cumsum((bits != 0).to(tl.int32), 0), entries, bits != 0)
+        height += tl.sum((bits != 0).to(tl.int32), 0)
         tl.debug_barrier()
 
         while height >= tl.where(turn < blocks, ROWS, 1):
             height -= ROWS
             at = height + tl.arange(0, ROWS)[:, None]
             entry = tl.load(stack + at, at >= 0, 0)
-            slot = entry >> PATHS
-            relevance, peak, bias, worth, is_flat, advertiser = mix(
-                ads, slot, at >= 0, has_controls, experts, tl.float32, ROWS, PATHS, EXPERTS, WIDTH, STEP
-            )
-            low, high, least, most = bounds(relevance, peak, bias, worth, is_flat, reaches)
-            low, high = tl.where(by_relevance, low, least), tl.where(by_relevance, high, most)
-            low_key, high_key = key_of(low), key_of(high)
-            alive = ((entry.to(tl.int32) & path_bit[None, :]) != 0) & (high_key >= threshold[None, :])
-            alive &= (most >= floor[None, :]) & (high >= bar[None, :])
-            is_sure = alive & (least >= floor[None, :]) & (low > bar[None, :])
+            slot, alive = entry >> PATHS, (entry.to(tl.int32) & path_bit) != 0
+            eligible_count += alive.to(tl.int32)
+            if any_scored:
+                relevance, peak, bias, worth, is_flat, advertiser = mix(
+                    ads, slot, at >= 0, has_controls, experts, tl.float32, ROWS, PATHS, EXPERTS, WIDTH, STEP
+                )
+                low, high, least, most = bounds(relevance, peak, bias, worth, is_flat, reaches)
+                low, high = tl.where(by_relevance, low, least), tl.where(by_relevance, high, most)
+                low_key, high_key = key_of(low), key_of(high)
+                alive &= high_key >= threshold[None, :]
+                alive &= (most >= floor[None, :]) & (high >= bar[None, :])
+                is_sure = alive & (least >= floor[None, :]) & (low > bar[None, :])
 
-            bucket = (path * bucket_count)[None, :] + bucket_of(slot, advertiser, cap[None, :], bucket_count)
-            tl.atomic_max(buckets + bucket, low_key, is_sure & ~counts[None, :], sem="relaxed")
-            is_sure &= counts[None, :]
-            sure_count += is_sure.to(tl.int32)
-            alive &= ~is_sure & (is_sample == 0)
-            place = take_places(tally[None, :] + CANDIDATES, alive)
-            candidate = candidates + (path * room)[None, :] + place
-            tl.store(candidate, slot << KEY_BITS | high_key, alive & (place < room))
+                bucket = lane[None, :] * bucket_count + bucket_of(
+                    slot, advertiser, cap[None, :], bucket_count
+                )
+                tl.atomic_max(buckets + bucket, low_key, is_sure & ~counts[None, :], sem="relaxed")
+                is_sure &= counts[None, :]
+                sure_count += is_sure.to(tl.int32)
+                alive &= ~is_sure & (is_sample == 0)
+                place = take_places(tally[None, :] + CANDIDATES, alive)
+                candidate = candidates + (lane[None, :] * room + place.to(tl.int32))
+                tl.store(candidate, slot << KEY_BITS | high_key, alive & (place < room))
         tl.debug_barrier()  # the next block overwrites what was just read
 
     exists &= is_sample == 0
-    tl.atomic_add(tally + ELIGIBLE, eligible_count.to(tl.int64), exists, sem="relaxed")
+    tl.atomic_add(tally + ELIGIBLE, tl.sum(eligible_count, 0).to(tl.int64), exists, sem="relaxed")
     tl.atomic_add(tally + SURE, tl.sum(sure_count, 0).to(tl.int64), exists & counts, sem="relaxed")

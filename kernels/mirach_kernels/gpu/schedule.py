@@ -41,7 +41,7 @@ def schedule(batch: ops.Batch, programs: np.ndarray, rows: np.ndarray, lanes: in
     list_count, scratch_rows = _schedule(
         batch.steps, batch.listed, programs, rows, per_job, instructions, rounds, results, lists
     )
-    return Schedule(instructions[: rounds[-1] + 1], rounds, results, lists[:list_count], scratch_rows)
+    return Schedule(instructions[: rounds[-1]], rounds, results, lists[:list_count], scratch_rows)
 
 
 @numba.njit(nogil=True, cache=True)

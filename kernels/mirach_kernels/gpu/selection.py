@@ -27,8 +27,10 @@ _NONE = np.empty(0, CANDIDATE)
 _TALLIES, _WORDS = int(column.TALLIES), CANDIDATE.itemsize // 8
 
 
-def rank(device: Device, resident: Resident, failing: torch.Tensor, paths: Paths) -> list[Ranking]:
-    run = _Pass(device, resident, failing, paths)
+def rank(
+    device: Device, resident: Resident, failing: torch.Tensor, paths: Paths, shares: bool
+) -> list[Ranking]:
+    run = _Pass(device, resident, failing, paths, shares)
     tallies, finalists, room = run.over_everything()
     rankings = []
     for number, (rules, tally) in enumerate(zip(paths.rules.tolist(), tallies.tolist(), strict=True)):
@@ -37,7 +39,9 @@ def rank(device: Device, resident: Resident, failing: torch.Tensor, paths: Paths
             path = Paths(*[part[number : number + 1].copy() for part in paths])
             expected = found * max(tally[column.CANDIDATES] / room, 1)
             share = 1 if counts else min(finalists.shape[1] / max(expected, 1), 1)
-            best, counted = _rerun(_Pass(device, resident, failing, path), tally[column.THRESHOLD], share)
+            best, counted = _rerun(
+                _Pass(device, resident, failing, path, False), tally[column.THRESHOLD], share
+            )
         elif counts:
             best, counted = _NONE, tally[column.SURE] + found
         else:
@@ -80,13 +84,15 @@ def _pieces(blocks: int, first_size: int, most: int) -> Iterator[range]:
 class _Pass:
     """The launches for paths that have the same number of experts."""
 
-    def __init__(self, device: Device, resident: Resident, failing: torch.Tensor, paths: Paths) -> None:
+    def __init__(
+        self, device: Device, resident: Resident, failing: torch.Tensor, paths: Paths, shares: bool
+    ) -> None:
         self.device, self.paths, self._failing = device, paths, failing
         self._ads, self._tables, settings = resident.ads, resident.tables, device.settings
         self._count, _, experts, width = paths.weights.shape
         self._slots, self._k = self._tables.page_count * PAGE_SLOTS, int(paths.rules[:, column.K].max())
         self._shape = {"EXPERTS": experts, "WIDTH": width, "STEP": min(max(power_of_two(width), 32), 128)}
-        if self._count == 1:
+        if self._count == 1 or not shares:
             self._tile, block, rows, self._warps = 1, settings.block_slots, settings.rows, settings.warps
         else:
             self._tile = device.tile(settings.shared_columns // experts, self._count)
@@ -95,6 +101,9 @@ class _Pass:
                 settings.shared_rows,
                 settings.shared_warps,
             )
+        self._has_programs = bool((paths.rules[:, int(column.FILTER) : int(column.NOW_US)] >= 0).any())
+        self._is_controlled = self._has_programs or self._tables.has_controls
+        block //= settings.controlled_divisor if self._is_controlled else 1
         self.block_slots, self._rows = device.tile(block, self._slots), device.tile(rows, self._slots)
         self.blocks = triton.cdiv(self._slots, self.block_slots)
         self._workers = device.processors * settings.workers_per_processor
@@ -107,7 +116,9 @@ class _Pass:
         # The sample costs slots / stride, and leaves about k * stride candidates.
         stride = min(math.isqrt(self._slots // (4 * max(k, 1))), settings.sample_stride, self.blocks // 2)
         room = min(2 * max(stride, 1) * (k + self.block_slots), self._slots)
-        self._prepare(Paths(*self.device.upload(*self.paths)), room, finalist_room)
+        padded = np.arange(triton.cdiv(self._count, self._tile) * self._tile)
+        sent = self.device.upload(*[part.take(padded, axis=0, mode="clip") for part in self.paths])
+        self._prepare(Paths(*sent), room, finalist_room)
         if k and room < self._slots:
             self._scan(range(0, self.blocks, max(stride, 1)), is_sample=True)
             self._raise_threshold()
@@ -116,8 +127,8 @@ class _Pass:
             self._raise_threshold()
         self._score_exactly(self._tallies, 0)
         words = self.device.download(self._results)
-        tallies, finalists = words[: self._count * _TALLIES], words[self._count * _TALLIES : -_WORDS]
-        return tallies.reshape(-1, _TALLIES), finalists.view(CANDIDATE).reshape(self._count, -1), room
+        tallies = words[: self._count * _TALLIES].reshape(-1, _TALLIES)
+        return tallies, words[len(self._tallies) : -_WORDS].view(CANDIDATE).reshape(self._count, -1), room
 
     def over_piece(self, blocks: range, threshold: int, capped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         *paths, capped_words = self.device.upload(*self.paths, capped.view(np.int64))
@@ -133,8 +144,9 @@ class _Pass:
     def _prepare(self, sent: Paths, room: int, finalist_room: int) -> None:
         device, count = self.device, self._count
         self._sent, self._room, self._finalist_room = sent, room, finalist_room
-        self._results = device.zeros(count * (_TALLIES + finalist_room * _WORDS) + _WORDS, torch.int64)
-        self._tallies, self._finalists = self._results[: count * _TALLIES], self._results[count * _TALLIES :]
+        tally_words = triton.cdiv(count, self._tile) * self._tile * _TALLIES
+        self._results = device.zeros(tally_words + (count * finalist_room + 1) * _WORDS, torch.int64)
+        self._tallies, self._finalists = self._results[:tally_words], self._results[tally_words:]
         self._buckets = device.zeros((count, self._bucket_count), torch.int32)
         self._candidates = device.empty((count, room), torch.int64)
 
@@ -142,17 +154,16 @@ class _Pass:
         tiles, has_controls = triton.cdiv(self._count, self._tile), self._tables.has_controls
         workers = min(max(self._workers // tiles, 1), len(blocks))
         stacks = self.device.empty((tiles * workers, self.block_slots + self._rows), torch.int64)
-        programs = self.paths.rules[:, int(column.FILTER) : int(column.NOW_US)]
         self.device.launch(
             scan,
             (tiles, workers),
             *(self._ads, self._sent, self._failing, stacks, self._tallies, self._buckets, self._candidates),
-            *(self._count, self._tables.page_count, int(has_controls)),
+            *(self._count, self._tables.page_count, int(has_controls), int(self._has_programs)),
             *(blocks.start, blocks.step, len(blocks), int(is_sample), self._bucket_count, self._room),
             BLOCK=self.block_slots,
             ROWS=self._rows,
             PATHS=self._tile,
-            CONTROLLED=has_controls or bool((programs >= 0).any()),
+            CONTROLLED=self._is_controlled,
             num_warps=self._warps,
             **self._shape,
         )

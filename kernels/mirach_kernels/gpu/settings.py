@@ -18,16 +18,18 @@ class Settings(NamedTuple):
     block_slots: int = 1024  # checked for eligibility at once
     rows: int = 128  # ads that are scored at once
     warps: int = 4
-    shared_columns: int = 64  # paths x experts that share each tile of ads in a batch, at most 256
+    shared_columns: int = 64  # paths x experts that share each tile of ads in a batch, at most 128
+    shared_from: float = 0.15  # the eligible share of recent passes from which tiles are shared
     shared_block_slots: int = 512
     shared_rows: int = 64
     shared_warps: int = 4
+    controlled_divisor: int = 2  # of the blocks, where more than targeting is checked
     workers_per_processor: int = 8
 
     sample_stride: int = 64  # at most
     spare_finalists: int = 512  # room beyond 2 k
     finalist_rows: int = 64
-    threshold_buckets: int = 1024
+    threshold_buckets: int = 512
     rerun_slots: int = 1 << 22  # the most that a rerun takes at once
 
 
@@ -42,8 +44,10 @@ INTERPRETED = Settings(
     block_slots=16_384,
     rows=2048,
     shared_columns=128,
+    shared_from=0.0,
     shared_block_slots=16_384,
     shared_rows=1024,
+    controlled_divisor=1,
     workers_per_processor=1,
     finalist_rows=1024,
     threshold_buckets=16_384,
