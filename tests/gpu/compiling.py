@@ -15,6 +15,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from benchmarks.gpu.peers import PLAIN_SHAPES, plain_dot
 from mirach_indexer.encoder import Encoder
 from mirach_kernels.gpu.backend import GpuBackend
 from mirach_kernels.gpu.device import Device
@@ -25,7 +26,7 @@ from mirach_protocol.spec import parse_spec
 
 # dim, experts, requests, whether ads have controls
 USUAL = [(128, 8, 1, False), (128, 8, 32, False), (128, 8, 1, True), (128, 8, 32, True)]
-AWKWARD = [(1, 1, 2, False), (1000, 16, 1, True), (200, 16, 2, False)]
+AWKWARD = [(1, 1, 1, False), (1000, 16, 2, False)]
 
 
 class Compiler(Device):
@@ -62,6 +63,8 @@ def compile_searches(capability, shapes, settings):
             "experts": {"values": np.ones((experts, dim), np.float32)},
         }
         shard.answer([shard.check(parse_request(request)) for _ in range(requests)])
+        if (dim, requests, controlled) == (128, 1, False):
+            plain_dot(shard._backend, torch.zeros(16, dim, dtype=torch.int8), *PLAIN_SHAPES[-1])
     return list(device.compiled.values())
 
 

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 
 from mirach import Index
-from tests.gpu.devices import require_gpu
+from tests.gpu.devices import IS_INTERPRETED, require_gpu
+from tests.gpu.sanitizer import sanitize
 
 
 @pytest.fixture(autouse=True)
-def _gpu(request):
+def _gpu(request, monkeypatch):
     require_gpu(request)
+    if IS_INTERPRETED:
+        sanitize(monkeypatch)
 
 
 class Twins:

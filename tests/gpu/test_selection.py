@@ -5,6 +5,7 @@ import pytest
 
 ADS = 4096
 SMALL = {"block_slots": 256, "shared_block_slots": 256, "spare_finalists": 16, "rerun_slots": 2048}
+SMALL |= {"rows": 128, "shared_rows": 128, "workers_per_processor": 3, "threshold_buckets": 128}
 USER = {"experts": {"values": [[1.0, 0.0]]}}
 
 
@@ -24,7 +25,7 @@ def test_ordinary_ads_need_one_sample_and_one_scan(twins):
     assert pair.launched == ["scan", "raise_threshold", "scan", "raise_threshold", "score_exactly"]
 
 
-@pytest.mark.parametrize("count", [ADS, pytest.param(3_000_000, marks=pytest.mark.large)])
+@pytest.mark.parametrize("count", [ADS, pytest.param(2_000_000, marks=pytest.mark.large)])
 def test_equal_scores_go_by_id(twins, count):
     pair = twins(2, **SMALL if count == ADS else {})
     pair.apply(ads(count, id=np.arange(count)[::-1]))

@@ -1,5 +1,7 @@
 """Runs a batch's programs, and then ranks its paths, those with like numbers of experts together."""
 
+import contextlib
+
 import numpy as np
 
 from mirach_kernels.backend import DeviceFull
@@ -27,8 +29,11 @@ class GpuBackend:
             self.resident.reserve(ads)
 
     def update(self, tables: Tables, changes: Changes) -> None:
-        with self.device.working_on("the index"):
+        with contextlib.suppress(DeviceFull), self.device.working_on("the index"):
             self.resident.update(tables, changes)
+        if not self.resident.is_current:  # copying afresh needs no room for old and new at once
+            with self.device.working_on("the index"):
+                self.resident.update(tables, changes)
 
     def search(self, batch: Batch) -> list[Ranking]:
         if not self.resident.is_current:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mirach_kernels.gpu.device import Device
-from mirach_kernels.tables import CHUNK_WORDS, PAGE_SLOTS, VECTOR_OFFSET, Changes, Tables
+from mirach_kernels.tables import CHUNK_WORDS, PAGE_SLOTS, SEGMENT_ITEMS, VECTOR_OFFSET, Changes, Tables
 
 _COPY_BYTES = 1 << 25  # at once
 _NO_ROWS = np.empty(0, np.int64)
@@ -28,6 +28,7 @@ class Ads(NamedTuple):
     campaigns: torch.Tensor
 
 
+_BY_SLOT = set(Ads._fields) - {"pages", "campaigns"}
 _WORDS = dict.fromkeys(Ads._fields, "int64") | {"vectors": "int8", "expressions": "uint8"}
 _WORDS |= dict.fromkeys(("controls", "targeting_pool", "label_pool"), "int32")
 
@@ -44,18 +45,15 @@ class Resident:
         return sum(tensor.nbytes for tensor in self._tensors.values())
 
     def reserve(self, ads: int) -> None:
-        """Makes room for this many more ads, even if each of them opens a page of a segment in use."""
-        pages = self._used["pages"] + ads // PAGE_SLOTS + min(ads, self._used["pages"]) + 1
-        for name in {
-            "vectors",
-            "scoring",
-            "ids",
-            "expressions",
-            "controls",
-            "flights",
-        } & self._sources.keys():
+        """Makes room for the ads, and sees that the pools could double and unused columns come into use."""
+        opened = min(ads, self._used["pages"]) + ads // SEGMENT_ITEMS  # pages that they may leave part empty
+        pages = self._used["pages"] + ads // PAGE_SLOTS + opened + 1
+        for name in self._sources.keys() & _BY_SLOT:
             self._make_room(name, pages * PAGE_SLOTS)
         self._make_room("pages", pages)
+        unused = sum(self._tensors[name][0].nbytes for name in _BY_SLOT - self._sources.keys())
+        pools = self.pool(False).nbytes + self.pool(True).nbytes
+        self._device.empty(pools + unused * pages * PAGE_SLOTS, torch.uint8)  # torch keeps it for later
 
     def update(self, tables: Tables, changes: Changes) -> None:
         """If this fails, the next update copies everything."""

@@ -22,6 +22,7 @@ from mirach_kernels.gpu.threshold import raise_threshold
 from mirach_kernels.tables import PAGE_SLOTS
 
 _BUCKETS_PER_PLACE = 4  # which lets about 15% more than K ads through
+_MOST_DIMS = 128  # in one product
 _MOST_CAPPED = 1 << 16
 _NONE = np.empty(0, CANDIDATE)
 _TALLIES, _WORDS = int(column.TALLIES), CANDIDATE.itemsize // 8
@@ -91,11 +92,17 @@ class _Pass:
         self._ads, self._tables, settings = resident.ads, resident.tables, device.settings
         self._count, _, experts, width = paths.weights.shape
         self._slots, self._k = self._tables.page_count * PAGE_SLOTS, int(paths.rules[:, column.K].max())
-        self._shape = {"EXPERTS": experts, "WIDTH": width, "STEP": min(max(power_of_two(width), 32), 128)}
+        self._shape = {
+            "EXPERTS": experts,
+            "WIDTH": width,
+            "STEP": min(max(power_of_two(width), 32), _MOST_DIMS),
+        }
         if self._count == 1 or not shares:
             self._tile, block, rows, self._warps = 1, settings.block_slots, settings.rows, settings.warps
         else:
-            self._tile = device.tile(settings.shared_columns // experts, self._count)
+            # A loop over the dimensions leaves fewer registers for the sums.
+            columns = settings.shared_columns // (2 if width > _MOST_DIMS else 1)
+            self._tile = device.tile(columns // experts, self._count)
             block, rows, self._warps = (
                 settings.shared_block_slots,
                 settings.shared_rows,

@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     block_slots: int = 1024  # checked for eligibility at once
     rows: int = 128  # ads that are scored at once
     warps: int = 4
-    shared_columns: int = 64  # paths x experts that share each tile of ads in a batch, at most 128
+    shared_columns: int = 64  # paths x experts that share each tile of ads in a batch: 32 to 128
     shared_from: float = 0.15  # the eligible share of recent passes from which tiles are shared
     shared_block_slots: int = 512
     shared_rows: int = 64
