@@ -45,7 +45,7 @@ def _lines(text: TextIO) -> Iterator[tuple[int, str | InvalidInput]]:
             while line and not line.endswith("\n"):
                 line = text.readline(MAX_LINE_CHARACTERS)
             yield number, InvalidInput(f"too long; the limit is {MAX_LINE_CHARACTERS:,} characters a line")
-        elif not line.isspace():
+        elif _skip(line, 0) < len(line):
             yield number, line
 
 

@@ -1,6 +1,7 @@
 """Errors that name what was wrong with a user's input."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
 
 
@@ -18,7 +19,10 @@ class InvalidSpec(InvalidInput):
 
 def shown(value: object) -> str:
     """A value as an error quotes it: cut short, since input may be huge."""
-    text = repr(value[:80] if isinstance(value, str | bytes | list | tuple) else value)
+    try:
+        text = repr(value[:80]) if isinstance(value, str) else reprlib.repr(value)
+    except ValueError:
+        return "a number with thousands of digits"
     return text if len(text) <= 60 else text[:57] + "..."
 
 

@@ -225,7 +225,7 @@ def _ids(given: object, place: str) -> np.ndarray:
         ids = np.array(msgspec.convert(given, list[int]), np.int64)
         if not (ids < 0).any():
             return ids
-    except (msgspec.ValidationError, OverflowError):
+    except (msgspec.ValidationError, OverflowError, UnicodeError):
         pass
     try:
         spelt = to_shape(given, list[int | str | float])

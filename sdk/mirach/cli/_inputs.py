@@ -49,7 +49,7 @@ class Problems:
 
     def report(self, file: str, line: int, reason: object) -> None:
         self.count += 1
-        tqdm.write(f"{file}:{line}: {reason}", file=sys.stderr)
+        _say(f"{file}:{line}: {reason}")
 
     def exit(self) -> None:
         click.get_current_context().exit(int(self.count > 0))
@@ -75,7 +75,7 @@ def announce_compiling() -> None:
         def on_start(self, _: object) -> None:
             if not self.given:
                 self.given = True
-                tqdm.write("Compiling for this processor. Later runs skip this.", file=sys.stderr)
+                _say("Compiling for this processor. Later runs skip this.")
 
         def on_end(self, _: object) -> None:
             pass
@@ -91,10 +91,14 @@ def load(index: "Index", files: Iterable[str], problems: Problems) -> None:
 
 def progress(description: str, unit: str, total: int | None = None) -> tqdm:
     """Shows only if the work is long, and in a log only now and then."""
-    interval_s = 0.2 if sys.stderr.isatty() else 5
-    return tqdm(
-        desc=description, total=total, unit=f" {unit}", unit_scale=True, delay=2, mininterval=interval_s
+    style: dict[str, Any] = (
+        {} if sys.stderr.isatty() else {"mininterval": 5, "bar_format": "{desc}: {n_fmt}{unit}, {rate_fmt}\n"}
     )
+    return tqdm(desc=description, total=total, unit=f" {unit}", unit_scale=True, delay=2, **style)
+
+
+def _say(line: str) -> None:
+    click.echo(f"\r\x1b[K{line}" if sys.stderr.isatty() else line, err=True)  # over the progress bar
 
 
 def is_parquet(file: str) -> bool:

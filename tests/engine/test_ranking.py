@@ -1,0 +1,72 @@
+import random
+
+import numpy as np
+import pytest
+
+from mirach import Index
+from tests.engine.samples import LABELS, TYPES, ad, applied, ask
+from tests.oracle import BruteForce, assert_same_reply
+
+
+def test_an_empty_index(new_index):
+    reply = new_index().search(ask())
+    assert (reply.ids, reply.scores, reply.eligible) == ([], [], 0)
+
+
+def test_replies_are_never_padded(new_index):
+    records = [ad(n, "age in [1]" if n < 3 else "false", [-1 - n if n < 3 else n, 0]) for n in range(1000)]
+    reply = applied(new_index(2, TYPES), records).search(ask(attributes={"age": 1}, rank_by="relevance"))
+    assert (reply.ids, reply.scores, reply.eligible) == ([0, 1, 2], pytest.approx([-1, -2, -3]), 3)
+
+
+def test_equal_scores_go_by_relevance_and_then_id(new_index):
+    ids = random.Random(1).sample(range(2**63 - 3000, 2**63), 3000)
+    index = applied(new_index(), [ad(number, bid_type="cpm") for number in ids])
+    assert index.search(ask(40)).ids == sorted(ids)[:40]
+    applied(index, [ad(max(ids), bid_type="cpm", bias=0.001)])
+    assert index.search(ask(3)).ids == [max(ids), *sorted(ids)[:2]]
+
+
+def test_scores_do_not_depend_on_slot_batch_or_threads(new_index):
+    numbers = np.random.default_rng(1)
+    records = [ad(n, f"age in [{n % 7}..]", numbers.normal(size=33)) for n in range(700)]
+    requests = [ask(50, numbers.normal(size=(5, 33)), attributes={"age": age}) for age in range(4)]
+    one, other = (
+        applied(new_index(33, TYPES, threads=1), records),
+        applied(new_index(33, TYPES), records[::-1]),
+    )
+    assert [one.search(request) for request in requests] == other.search_many(requests)
+
+
+@pytest.mark.parametrize(
+    ("ad_size", "user_size"),
+    [(1e-40, 1e37), (1e37, 1e-40), (1e37, 1e37), (1e-30, 1e-30), (0, 1), (1, 0), (40, 40)],
+)
+@pytest.mark.parametrize("rank_by", ["ecpm", "relevance"])
+def test_extreme_magnitudes_are_ranked_exactly(new_index, ad_size, user_size, rank_by):
+    numbers = np.random.default_rng(2)
+    bids = 10.0 ** numbers.uniform(-45, 38, 400)
+    records = [ad(n, embedding=numbers.normal(size=8) * ad_size, bid=bid) for n, bid in enumerate(bids)]
+    values, keys = numbers.normal(size=(2, 3, 8)) * user_size
+    request = {"k": 5, "experts": {"values": values, "keys": keys}, "rank_by": rank_by}
+    oracle = BruteForce({})
+    oracle.apply(records)
+    assert_same_reply(applied(new_index(8), records).search(request), oracle.search(request))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("order", ["rising", "falling", "close"])
+def test_many_threads_and_awkward_orders_agree_with_the_reference(new_index, order):
+    numbers, count = np.random.default_rng(3), 150_000
+    spread = {"rising": np.arange(count), "falling": -np.arange(count), "close": numbers.random(count)}[order]
+    vectors = numbers.normal(size=(64, 16))
+    records = [
+        ad(n, f"age in [{n % 3000}..]", vectors[n % 64 * (order == "close")], bias=bias, advertiser_id=n % 50)
+        for n, bias in enumerate((spread * 1e-5).tolist())
+    ]
+    index = applied(new_index(16, TYPES, LABELS, threads=4), records)
+    reference = applied(Index(16, TYPES, LABELS, "reference"), records)
+    user = {"values": numbers.normal(size=(8, 16)) / 4, "attributes": {"age": 2000}}
+    for request in (ask(1, **user), ask(16_384, **user), ask(1000, **user, max_per_advertiser=30)):
+        expected = reference.search(request)
+        assert_same_reply(index.search(request), expected.to_dict())
