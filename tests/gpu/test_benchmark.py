@@ -1,14 +1,18 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
+
 
 def test_the_benchmark_runs_every_stage_from_the_source_tree(tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    others = [each for each in os.environ.get("PYTHONPATH", "").split(":") if not each.startswith(str(ROOT))]
+    monkeypatch.setenv("PYTHONPATH", ":".join(others))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     command = [sys.executable, "-m", "benchmarks", "gpu", "--smoke", "--seed", "3"]
-    assert "the answers agree" in subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert "the answers agree" in subprocess.check_output(command, cwd=ROOT, text=True)
     (path,) = tmp_path.glob("*/gpu.json")
     figures = json.loads(path.read_text())
     rates = ("scored_per_s", "matched_per_s", "eligible_per_s", "grpc_eligible_per_s")
