@@ -13,14 +13,19 @@ from mirach_node.search.questions import Asked, Checker
 from mirach_node.search.searcher import Searcher
 from mirach_node.store.contents import Contents
 from mirach_node.store.gate import Gate
+from mirach_node.store.interrupts import uninterrupted
 from mirach_node.store.state import flatten, unflatten
 from mirach_protocol.replies import Explanation, Reply, Stats
 from mirach_protocol.requests import Request
 from mirach_protocol.rows import Rows
 from mirach_protocol.spec import Spec
 
-# A pass takes memory for each request in it, and keeps a waiting writer out.
+# A pass takes memory for each request in it, and keeps a waiting writer out. A path counts as a request.
 REQUESTS_PER_PASS = 32
+
+
+class ShardDamaged(RuntimeError):
+    """A write failed halfway. Half an expression would match too many users, so nothing more is answered."""
 
 
 class Shard:
@@ -29,6 +34,7 @@ class Shard:
         self._writer, self._gate = threading.Lock(), Gate(self._publish)
         self._contents = Contents(spec, self._gate.aside)
         self._checker, self._searcher = Checker(spec), Searcher(self._contents, backend)
+        self._failure: BaseException | None = None
         self._publish()
 
     def __len__(self) -> int:
@@ -46,8 +52,13 @@ class Shard:
 
         A search sees all of them or none. Searches wait meanwhile, so keep a batch to a few thousand.
         """
-        with self._writer, self._gate.writing():
-            return self._contents.apply(rows)
+        with self._writer, uninterrupted(), self._gate.writing():
+            self._check_whole()
+            try:
+                return self._contents.apply(rows)
+            except BaseException as error:
+                self._failure = error
+                raise
 
     def check(self, request: Request) -> Asked:
         """Raises InvalidRequest. What it returns cannot fail a batch that it joins."""
@@ -55,13 +66,15 @@ class Shard:
 
     def answer(self, requests: Sequence[Asked]) -> list[Reply]:
         replies = []
-        for first in range(0, len(requests), REQUESTS_PER_PASS):
+        for together in _passes(requests) if len(requests) != 1 else [requests]:
             with self._gate:
-                replies += self._searcher.answer(requests[first : first + REQUESTS_PER_PASS])
+                self._check_whole()
+                replies += self._searcher.answer(together)
         return replies
 
     def explain(self, ad_id: int, request: Asked) -> Explanation:
         with self._gate:
+            self._check_whole()
             by_path = [explain(self._searcher, ad_id, question) for question in request.questions]
         return replace(by_path[0], paths=dict(zip(request.names, by_path, strict=False)))
 
@@ -73,6 +86,7 @@ class Shard:
     def snapshot(self) -> Iterator[dict[str, np.ndarray]]:
         """The contents as arrays of bytes, valid inside the block. Writers wait, and searches go on."""
         with self._writer:
+            self._check_whole()
             yield flatten(self._contents.save())
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
@@ -83,6 +97,20 @@ class Shard:
                 contents.load(unflatten(arrays))
             with self._gate.writing():
                 self._contents, self._searcher = contents, Searcher(contents, self._backend)
+                self._failure = None
+
+    def _check_whole(self) -> None:
+        if self._failure is not None:
+            raise ShardDamaged(f"an update failed halfway ({self._failure!r}); load the index again")
 
     def _publish(self) -> None:
         self._backend.update(self._contents.tables(), self._contents.take_changes())
+
+
+def _passes(requests: Sequence[Asked]) -> Iterator[Sequence[Asked]]:
+    first = paths = 0
+    for end, request in enumerate(requests, 1):
+        paths += len(request.questions)
+        if paths >= REQUESTS_PER_PASS or end == len(requests):
+            yield requests[first:end]
+            first, paths = end, 0

@@ -1,9 +1,12 @@
+import signal
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from mirach import Index
+from mirach_node.matching.postings import Postings
 from tests.engine.samples import LABELS, TYPES, ad, applied, ask, campaign, served
 
 
@@ -89,6 +92,27 @@ def test_records_are_read_as_they_come_and_kept_if_their_source_fails():
     with pytest.raises(OSError, match="broke"):
         index.apply(records())
     assert index.search(ask(rank_by="relevance")).scores == pytest.approx([2, 1, 0])
+
+
+def test_ctrl_c_waits_for_the_batch_that_is_being_written(monkeypatch):
+    index, insert = Index(2, TYPES), Postings.insert
+    monkeypatch.setattr(
+        Postings, "insert", lambda *given: (signal.raise_signal(signal.SIGINT), insert(*given))
+    )
+    with pytest.raises(KeyboardInterrupt):
+        index.apply([ad(1, "age in [30]")])
+    assert (served(index, age=30), served(index, age=31)) == ([1], [])
+
+
+def test_a_write_that_fails_halfway_stops_all_answers(monkeypatch):
+    index = Index(2, TYPES)
+    monkeypatch.setattr(Postings, "insert", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        index.apply([ad(1, "age in [30]")])
+    monkeypatch.undo()
+    for call in (lambda: index.apply([ad(1, "age in [30]")]), lambda: served(index, age=31)):
+        with pytest.raises(RuntimeError, match="an update failed halfway"):
+            call()
 
 
 def test_churn_does_not_grow_the_index():
