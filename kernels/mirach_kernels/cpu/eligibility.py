@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import int32, int64, uint32, uint64
+from numba import int32, int64, uint64
 
 from mirach_kernels.batch import NO_PROGRAM, Batch
 from mirach_kernels.cpu.codegen import inlined, kernel
@@ -12,7 +12,7 @@ from mirach_kernels.tables import PAGE_SLOTS, SEGMENT_ITEMS, Tables
 
 LIST_SLOTS = 8192
 LIST_ROOM = LIST_SLOTS + 4 * PAGE_SLOTS  # for the last page, and for reading ahead
-_AHEAD = 48
+_AHEAD = 96
 _SMALLEST_PACING = 1e-30
 
 
@@ -90,34 +90,31 @@ def keep_eligible(
     """Applies campaigns, flights, filters and exclusions. Returns how many ads are left on some path."""
     slots, paths, controls = listing.ads.slots, listing.ads.paths, tables.controls
     every_path = int32((1 << user.end_path - user.first_path) - 1)
-    kept, timed = uint64(0), uint64(0)
+    timed = uint64(0)
     for at in range(_AHEAD):
         prefetch(controls, slots[at])
     for at in range(uint64(count)):
         prefetch(controls, slots[at + uint64(_AHEAD)])
-        slot = slots[at]
-        ad = controls[slot]
-        multiplier = pacing[uint32(ad.campaign)]
-        slots[kept], paths[kept], listing.ads.pacing[kept] = slot, every_path, multiplier
-        listing.labels[kept], listing.campaigns[kept], listing.advertisers[kept] = (
+        ad = controls[slots[at]]
+        listing.labels[at], listing.campaigns[at], listing.advertisers[at] = (
             ad.labels,
             ad.campaign,
             ad.advertiser,
         )
-        listing.with_flight[timed] = kept
-        timed += uint64((ad.has_flight != 0) & (multiplier > 0))
-        kept += uint64(multiplier > 0)
-
-    thinned = user.check_flights != 0 and timed > 0
-    if thinned:
+        prefetch(pacing, ad.campaign)
+        listing.with_flight[timed] = at
+        timed += uint64(ad.has_flight != 0)
+    for at in range(uint64(count)):
+        listing.ads.pacing[at] = pacing[listing.campaigns[at]]
+        paths[at] = every_path * (listing.ads.pacing[at] > 0)
+    if user.check_flights:
         _check_flights(tables.flights, user.now_us, listing, timed)
     for column in range(4):
         items = (listing.labels, slots, listing.campaigns, listing.advertisers)[column]
-        thinned |= _check_programs(batch, user, column, failing, items, paths, kept)
-    if not thinned:
-        return int64(kept)
+        _check_programs(batch, user, column, failing, items, paths, uint64(count))
+
     left = uint64(0)
-    for at in range(kept):
+    for at in range(uint64(count)):
         bits = paths[at]
         slots[left], paths[left], listing.ads.pacing[left] = slots[at], bits, listing.ads.pacing[at]
         left += uint64(bits != 0)
@@ -142,7 +139,7 @@ def _check_programs(
     items: np.ndarray,
     paths: np.ndarray,
     count: int,
-) -> bool:
+) -> None:
     """Runs each distinct program of one kind once, for all the paths that have it."""
     done = 0
     for first in range(user.end_path - user.first_path):
@@ -156,7 +153,6 @@ def _check_programs(
         first_word = batch.programs[program].first_word
         for at in range(count):
             paths[at] &= ~(int32(sharing) & -_fails(failing, first_word, int64(items[at])))
-    return done != 0
 
 
 @inlined

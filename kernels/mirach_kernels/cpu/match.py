@@ -1,7 +1,7 @@
 """Runs one program over one block of items, small enough that its registers stay in the first-level cache.
 
 registers  uint32 [1 + GATES, REGISTER_WORDS], flat: x, then the gates; all zero between calls
-cursors    int64 [steps]: how far this thread has come in each step's list; blocks come in rising order
+cursors    CURSOR [steps]: how far this thread has come in each step's row; its blocks come in rising order
 """
 
 import numpy as np
@@ -16,7 +16,23 @@ from mirach_kernels.tables import DENSE, Tables
 
 BLOCK_WORDS = 2048
 REGISTER_WORDS = BLOCK_WORDS + 5 * LANES  # staggered, so that registers fall in different cache sets
-_ONES = 0xFFFFFFFF
+# A list is `[at, end)`, with nothing below `next_item`. A bitmap starts at `at`, and the next one at `end`.
+CURSOR = np.dtype([("at", "i8"), ("end", "i8"), ("next_item", "i8")])
+_NOT_A_LIST, _NO_MORE, _ONES = -1, 1 << 40, 0xFFFFFFFF
+
+
+@kernel
+def open_cursors(tables: Tables, batch: Batch, program: np.record, cursors: np.ndarray) -> None:
+    rows, next_bitmap = tables.label_rows if program.source == ops.LABELS else tables.targeting_rows, 0
+    for index in range(program.end_step - 1, program.first_step - 1, -1):
+        cursor, op, at = cursors[index], batch.steps[index] >> ops.OP_SHIFT, batch.steps[index] & ops.ROW_MASK
+        cursor.next_item = _NOT_A_LIST
+        if op == ops.LISTED:
+            cursor.at, cursor.end, cursor.next_item = at + 1, at + 1 + batch.listed[at], 0
+        elif op <= ops.ROUTE and rows[at].room != DENSE:
+            cursor.at, cursor.end, cursor.next_item = rows[at].start, rows[at].start + rows[at].count, 0
+        elif op <= ops.ROUTE:
+            cursor.at, cursor.end, next_bitmap = rows[at].start, next_bitmap, rows[at].start
 
 
 @kernel
@@ -29,23 +45,30 @@ def match_block(
     cursors: np.ndarray,
     failing: np.ndarray,
 ) -> None:
-    on_labels = program.source == ops.LABELS
-    rows = tables.label_rows if on_labels else tables.targeting_rows
-    pool = tables.label_pool if on_labels else tables.targeting_pool
+    pool = tables.label_pool if program.source == ops.LABELS else tables.targeting_pool
     words = min(BLOCK_WORDS, program.words - first_word)
-    steps, zeros = batch.steps, splat(uint32(0))
-    for index in range(program.first_step, program.end_step):
-        listed = rows[steps[index] & ops.ROW_MASK]
-        if steps[index] >> ops.OP_SHIFT <= ops.ROUTE and listed.room > 0:
-            share = listed.count * words // program.words
-            start = listed.start + listed.count * first_word // program.words
-            for item in range(start - 16, start + share + 32, 16):
-                prefetch(pool, item)
-    upcoming, upcoming_start = program.first_step, 0
-    for index in range(program.first_step, program.end_step):
-        op, at = steps[index] >> ops.OP_SHIFT, steps[index] & ops.ROW_MASK
-        gate = (1 + (steps[index] >> ops.GATE_SHIFT & 0xFF)) * REGISTER_WORDS
-        if op == ops.PUT:
+    steps, zeros, end_item = batch.steps, splat(uint32(0)), 32 * (first_word + words)
+    share = words / (program.words - first_word)  # of what is left of a list
+    for index in range(uint64(program.first_step), uint64(program.end_step)):
+        cursor = cursors[index]
+        if 0 <= cursor.next_item < end_item:
+            for at in range(cursor.at, cursor.at + int64(1.25 * share * (cursor.end - cursor.at)) + 1, LANES):
+                prefetch(pool, at)
+
+    for index in range(uint64(program.first_step), uint64(program.end_step)):
+        cursor = cursors[index]
+        if cursor.next_item >= end_item:
+            continue
+        op, gate = (
+            steps[index] >> ops.OP_SHIFT,
+            (1 + (steps[index] >> ops.GATE_SHIFT & 0xFF)) * REGISTER_WORDS,
+        )
+        if cursor.next_item != _NOT_A_LIST:
+            items = batch.listed if op == ops.LISTED else pool
+            _apply_list(op, gate, items, cursor, 32 * first_word, end_item, registers)
+        elif op <= ops.ROUTE:
+            _apply_bitmap(op, gate, pool, cursor.at + first_word, cursor.end + first_word, words, registers)
+        elif op == ops.PUT:
             for word in range(0, words, LANES):
                 store(registers, gate + word, load(registers, gate + word) | load(registers, word))
                 store(registers, word, zeros)
@@ -53,27 +76,9 @@ def match_block(
             for word in range(0, words, LANES):
                 store(registers, word, load(registers, gate + word))
                 store(registers, gate + word, zeros)
-        elif op == ops.NOT:
+        else:
             for word in range(0, words, LANES):
                 store(registers, word, load(registers, word) ^ _ONES)
-        elif op == ops.LISTED:
-            items = batch.listed[at + 1 : at + 1 + batch.listed[at]]
-            cursors[index] = _apply_list(
-                int64(ops.OR), gate, items, cursors[index], first_word, words, registers
-            )
-        elif rows[at].room != DENSE:
-            items = pool[rows[at].start : rows[at].start + rows[at].count]
-            cursors[index] = _apply_list(op, gate, items, cursors[index], first_word, words, registers)
-        else:
-            # Each row is a short stream of its own, which the hardware would begin to fetch too late.
-            upcoming = index + 1
-            while upcoming < program.end_step:
-                row = steps[upcoming] & ops.ROW_MASK
-                if steps[upcoming] >> ops.OP_SHIFT <= ops.ROUTE and rows[row].room == DENSE:
-                    upcoming_start = rows[row].start + first_word
-                    break
-                upcoming += 1
-            _apply_bitmap(op, gate, pool, rows[at].start + first_word, upcoming_start, words, registers)
     for word in range(0, words, LANES):
         store(failing, program.first_word + first_word + word, load(registers, REGISTER_WORDS + word))
         store(registers, REGISTER_WORDS + word, zeros)
@@ -84,7 +89,9 @@ def _apply_bitmap(
     op: int, gate: int, pool: np.ndarray, start: int, upcoming: int, words: int, registers: np.ndarray
 ) -> None:
     for word in range(0, words, LANES):
-        prefetch(pool, upcoming + word)
+        prefetch(
+            pool, upcoming + word
+        )  # each row is a short stream, which the hardware would notice too late
         x, row = load(registers, word), load(pool, start + word)
         if op == ops.ROUTE:
             row = row & x
@@ -94,24 +101,27 @@ def _apply_bitmap(
 
 @inlined
 def _apply_list(
-    op: int, gate: int, items: np.ndarray, cursor: int, first_word: int, words: int, registers: np.ndarray
-) -> int:
-    first = 32 * first_word
-    stride = 1
+    op: int,
+    gate: int,
+    items: np.ndarray,
+    cursor: np.record,
+    first_item: int,
+    end_item: int,
+    registers: np.ndarray,
+) -> None:
+    at, end, stride = cursor.at, cursor.end, 1
     while stride:  # gallop over the blocks that other threads took
-        if cursor + stride <= len(items) and items[cursor + stride - 1] < first:
-            cursor, stride = cursor + stride, stride * 2
+        if at + stride <= end and items[uint64(at + stride - 1)] < first_item:
+            at, stride = at + stride, stride * 2
         else:
             stride >>= 1
-    while cursor < len(items):
-        item = uint64(items[uint64(cursor)] - first)
-        if item >= uint64(32 * words):
-            break
+    while at < end and items[uint64(at)] < end_item:
+        item = uint64(items[uint64(at)] - first_item)
         word, bit = item >> uint64(5), uint32(1) << (item & uint64(31))
         x = registers[word]
         if op == ops.ROUTE:
             bit &= x
             registers[uint64(gate) + word] |= bit
-        registers[word] = x | bit if op == ops.OR else x ^ bit
-        cursor += 1
-    return cursor
+        registers[word] = x ^ bit if op == ops.FLIP or op == ops.ROUTE else x | bit
+        at += 1
+    cursor.at, cursor.next_item = at, items[uint64(at)] if at < end else _NO_MORE

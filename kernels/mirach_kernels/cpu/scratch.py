@@ -9,7 +9,7 @@ from mirach_kernels.cpu import isa
 from mirach_kernels.cpu.dots import STEP_WEIGHTS, TILE
 from mirach_kernels.cpu.eligibility import LIST_ROOM, Listing, Queue
 from mirach_kernels.cpu.lanes import LANES
-from mirach_kernels.cpu.match import REGISTER_WORDS
+from mirach_kernels.cpu.match import CURSOR, REGISTER_WORDS
 from mirach_kernels.cpu.scan import Stages
 from mirach_kernels.cpu.score import GROUP, GROUPS, Experts
 from mirach_kernels.cpu.sift import QUEUE_ROOM, STRETCH
@@ -28,7 +28,7 @@ def new_scratch(steps: int, users: int, dim: int) -> Scratch:
     weights = allocate(users * GROUPS * (dim // isa.STEP_DIMS + 1) * STEP_WEIGHTS, isa.current().weight_type)
     return Scratch(
         registers=allocate((1 + GATES) * REGISTER_WORDS, np.uint32),
-        cursors=np.zeros(steps, np.int64),
+        cursors=allocate(steps, CURSOR),
         experts=Experts(
             np.zeros(users * GROUPS, GROUP), weights, allocate(STRETCH // LANES * TILE, np.int32)
         ),

@@ -23,7 +23,7 @@ from mirach_kernels.cpu.eligibility import (
     pace_campaigns,
     program_of,
 )
-from mirach_kernels.cpu.match import BLOCK_WORDS, match_block
+from mirach_kernels.cpu.match import BLOCK_WORDS, match_block, open_cursors
 from mirach_kernels.cpu.scan import scan
 from mirach_kernels.cpu.score import pack_experts
 from mirach_kernels.cpu.scratch import Scratch
@@ -124,9 +124,8 @@ def _compile() -> Any:
         users, programs, blocks = len(batch.users), len(batch.programs), 0
         for number in range(users):
             pack_experts(batch, number, offset, scratch.experts)
-        for number in range(len(batch.steps)):
-            scratch.cursors[number] = 0
         for number in range(programs):
+            open_cursors(tables, batch, batch.programs[number], scratch.cursors)
             blocks = max(blocks, -(-batch.programs[number].words // BLOCK_WORDS))
 
         task = _claim(counters, _MATCH, blocks * programs)
