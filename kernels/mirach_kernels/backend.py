@@ -21,6 +21,9 @@ class DeviceFull(MemoryError):
 class Backend(Protocol):
     name: str
 
+    def reserve(self, ads: int) -> None:
+        """Called before a write, while searches run. Raises DeviceFull if this many new ads would not fit."""
+
     def update(self, tables: Tables, changes: Changes) -> None:
         """Called after the tables are written, while no search runs."""
 
@@ -64,7 +67,7 @@ def _open_gpu(allow_interpreter: bool) -> Backend:
     except (ImportError, OSError) as error:
         raise BackendUnavailable(
             f"backend 'gpu' needs torch and Triton, on Linux ({error}); "
-            "run `pip install 'mirach[gpu]'`, or use backend 'cpu'"
+            "run `pip install '.[gpu]'` in Mirach's checkout, or use backend 'cpu'"
         ) from error
     if not (device.is_card or allow_interpreter):
         raise BackendUnavailable("the interpreter is slower than the CPU backend")

@@ -12,6 +12,9 @@ from mirach_kernels.tables import DENSE, PAGE_SLOTS, SEGMENT_ITEMS, VECTOR_OFFSE
 class ReferenceBackend:
     name = "reference"
 
+    def reserve(self, ads: int) -> None:
+        """The tables are read where they are."""
+
     def update(self, tables: Tables, changes: Changes) -> None:
         self._tables = tables
 

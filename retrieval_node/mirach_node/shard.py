@@ -52,13 +52,16 @@ class Shard:
 
         A search sees all of them or none. Searches wait meanwhile, so keep a batch to a few thousand.
         """
-        with self._writer, uninterrupted(), self._gate.writing():
+        with self._writer:
             self._check_whole()
-            try:
-                return self._contents.apply(rows)
-            except BaseException as error:
-                self._failure = error
-                raise
+            if new_ads := self._contents.count_new_ads(rows):
+                self._backend.reserve(new_ads)
+            with uninterrupted(), self._gate.writing():
+                try:
+                    return self._contents.apply(rows)
+                except BaseException as error:
+                    self._failure = error
+                    raise
 
     def check(self, request: Request) -> Asked:
         """Raises InvalidRequest. What it returns cannot fail a batch that it joins."""

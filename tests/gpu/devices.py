@@ -8,7 +8,7 @@ import pytest
 from mirach_kernels.backend import has_nvidia_driver
 
 HAS_TRITON = all(importlib.util.find_spec(name) for name in ("torch", "triton"))
-NO_TRITON = "the gpu backend needs torch and Triton: pip install 'mirach[gpu]'"
+NO_TRITON = "the gpu backend needs torch and Triton: pip install '.[gpu]'"
 
 
 def _has_card():

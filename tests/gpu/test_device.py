@@ -62,7 +62,7 @@ def test_auto_takes_a_card_but_never_the_interpreter(monkeypatch, is_card, chose
 def test_a_missing_package_is_named(monkeypatch, package):
     monkeypatch.delitem(sys.modules, "mirach_kernels.gpu.device", raising=False)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(BackendUnavailable, match=rf"\(.*{package}.*\).*mirach\[gpu\]"):
+    with pytest.raises(BackendUnavailable, match=rf"\(.*{package}.*\).*pip install .*\[gpu\]"):
         open_backend("gpu")
 
 
@@ -111,12 +111,11 @@ def fill_up(monkeypatch, device, most_bytes):
 def test_a_full_card_refuses_a_reservation_and_serves_on(twins, monkeypatch):
     pair = twins(2, {"x": "string"})
     pair.apply(ads(range(100)))
-    fill_up(monkeypatch, pair.backend.device, 1_000_000)
-    pair.backend.reserve(1000)
-    with pytest.raises(DeviceFull, match="no memory left for 1,000,000 more ads"):
-        pair.backend.reserve(1_000_000)
-    pair.apply(ads([100]))
-    assert pair.check(REQUEST)[0].eligible == 101
+    fill_up(monkeypatch, pair.backend.device, 20_000)
+    with pytest.raises(DeviceFull, match="no memory left for 2,000 more ads"):
+        pair.gpu.apply(ads(range(2100))[100:])
+    pair.apply(ads([7], paused=True))
+    assert pair.check(REQUEST)[0].eligible == 99
 
 
 def test_an_update_that_misses_the_card_never_leaves_old_targeting_in_service(twins, monkeypatch):
@@ -124,6 +123,7 @@ def test_an_update_that_misses_the_card_never_leaves_old_targeting_in_service(tw
     pair.apply(ads(range(100)))
     update = ads(range(1500), targeting="x in [b]") + ads([3])
     with monkeypatch.context() as patches:
+        patches.setattr(pair.backend, "reserve", lambda ads: None)  # as if another process took the room
         fill_up(patches, pair.backend.device, 20_000)
         with pytest.raises(DeviceFull, match="no memory left for the index"):
             pair.gpu.apply(update)

@@ -25,6 +25,9 @@ class CpuBackend:
         self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "mirach-kernel")
         self._local = threading.local()
 
+    def reserve(self, ads: int) -> None:
+        """The tables are read where they are."""
+
     def update(self, tables: Tables, changes: Changes) -> None:
         self._tables = tables
 

@@ -17,7 +17,7 @@ from mirach_node.store.interner import Interner, number_keys
 from mirach_node.store.state import State
 from mirach_node.store.tombstones import Tombstones
 from mirach_protocol.replies import Stats
-from mirach_protocol.rows import AdRows, CampaignRows, Rows
+from mirach_protocol.rows import UPSERT, AdRows, CampaignRows, Rows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
 from mirach_protocol.versions import APPLIED, REFUSED, Verdict, judge
@@ -42,6 +42,12 @@ class Contents:
     def declare(self, spec: Spec) -> None:
         self.expressions.terms.declare(spec.attributes)
         self.labels.terms.declare(spec.labels)
+
+    def count_new_ads(self, rows: Rows) -> int:
+        if not rows.ads:
+            return 0
+        heads = rows.ads.heads
+        return int(np.count_nonzero(self.ads.find(heads["id"][heads["action"] == UPSERT]) < 0))
 
     def apply(self, rows: Rows) -> int:
         """Returns how many rows applied.

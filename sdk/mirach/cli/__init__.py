@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mirach_kernels.backend import BackendUnavailable
+from mirach_kernels.backend import BackendUnavailable, DeviceFull
 from mirach_protocol.errors import InvalidInput
 
 _EXTRA_BY_PACKAGE = {
@@ -30,7 +30,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (InvalidInput, BackendUnavailable) as error:
+        except (InvalidInput, BackendUnavailable, DeviceFull) as error:
             raise click.ClickException(str(error)) from None
         except ModuleNotFoundError as error:
             extra = _EXTRA_BY_PACKAGE.get((error.name or "").partition(".")[0])
