@@ -1,11 +1,15 @@
 """Real servers on loopback, inside the test's process."""
 
+import threading
 from contextlib import ExitStack
 
-from mirach import Client
+from mirach import Client, Index
+from mirach_node.routing.router import Router
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node
 from mirach_node.serving.server import Listener, Server
+from mirach_protocol.wire.channels import open_channel, unary_methods
+from tests.services.process import wait_until
 
 
 class Cluster(ExitStack):
@@ -18,5 +22,57 @@ class Cluster(ExitStack):
         server.node, server.meters = node, meters
         return server
 
+    def router(self, *shards, tls=None, apply=True, **listening):
+        """Each shard is a list of servers or addresses. It returns once the live ones are known."""
+        listener, meters = Listener(**{"port": 0, "drain_delay_s": 0} | listening), Meters()
+        addresses = [[getattr(replica, "address", replica) for replica in shard] for shard in shards]
+        router = Router(addresses, tls, meters, listener.max_queued, apply)
+        live = [sum(isinstance(each, Server) and not each.problem() for each in shard) for shard in shards]
+        wait_until(lambda: all(map(int.__ge__, router._ready_counts(), live)), 10, "the replicas")
+        return self.enter_context(Server(router, meters, listener))
+
     def client(self, server, **options):
         return self.enter_context(Client(server.address, **options))
+
+    def methods(self, server):
+        """They take and give bytes."""
+        return unary_methods(self.channel(server))
+
+    def channel(self, server):
+        return self.enter_context(open_channel(server.address, None))
+
+
+REQUEST = {"k": 3, "attributes": {"country": "US"}, "experts": {"values": [[1.0, 0.0]]}}
+
+
+def small_index(ids=(1, 2, 3)):
+    """For REQUEST, a higher id ranks higher."""
+    index = Index(2, {"country": "string", "age": "integer"}, {"width": "integer"})
+    index.apply({"id": ad, "targeting": "country in [US]", "embedding": [ad / 10, 1]} for ad in ids)
+    return index
+
+
+class Held:
+    """Makes an index's passes wait until `release`, and notes their sizes."""
+
+    def __init__(self, index):
+        self.index, self.sizes, self._go, answer = index, [], threading.Event(), index.shard.answer
+
+        def held(requests):
+            self.sizes.append(len(requests))
+            assert self._go.wait(20)
+            return answer(requests)
+
+        index.shard.answer = held
+        self.release, self.hold = self._go.set, self._go.clear
+
+
+class StatedFeed:
+    def __init__(self, staleness_s, problem=None):
+        self.stale_s, self.text = staleness_s, problem
+
+    def problem(self):
+        return self.text
+
+    def staleness_s(self):
+        return self.stale_s

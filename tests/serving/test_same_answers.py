@@ -1,23 +1,171 @@
 """Every way to reach an index gives what the `Index` itself gives."""
 
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime
+from types import MappingProxyType
+
+import numpy as np
 import pytest
 
-from mirach import Index
-from tests.oracle import ATTRIBUTES, LABELS, World
+from mirach import AsyncClient, Index, InvalidRequest, Reason
+from tests.oracle import ATTRIBUTES, LABELS, BruteForce, World, assert_same_reply
+
+NAN = float("nan")
+USER = {"k": 5, "experts": {"values": [[1.0] * 7]}}
+AD = {"id": 1, "targeting": "true", "embedding": [1.0] * 7}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_records_and_requests(cluster, seed):
-    world, index = World(seed), Index(7, ATTRIBUTES, LABELS)
-    client = cluster.client(cluster.node(Index(7, ATTRIBUTES, LABELS)))
-    records = world.records(700)
-    assert client.apply(records) == index.apply(records)
-    assert len(client) == len(index)
-    requests = [
-        world.request() | world.sometimes(0.5, funnel=lambda: True, details=lambda: True) for _ in range(70)
-    ]
-    assert client.search_many(requests) == index.search_many(requests)
+class Awaited:
+    def __init__(self, cluster, address):
+        self.runner, self.client = cluster.enter_context(asyncio.Runner()), AsyncClient(address)
+        cluster.callback(lambda: self.runner.run(self.client.close()))
+
+    def __getattr__(self, name):
+        return lambda *arguments: self.runner.run(getattr(self.client, name)(*arguments))
+
+
+def new_index():
+    return Index(7, ATTRIBUTES, LABELS)
+
+
+@pytest.fixture(params=["client", "async", "one shard", "three shards"])
+def remote(request, cluster):
+    server = cluster.node(new_index())
+    if request.param == "async":
+        return Awaited(cluster, server.address)
+    if request.param == "one shard":
+        server = cluster.router([server, cluster.node(new_index())])
+    if request.param == "three shards":
+        server = cluster.router(
+            [server, cluster.node(new_index())], *([cluster.node(new_index())] for _ in "ab")
+        )
+    return cluster.client(server)
+
+
+def test_random_records_and_requests(remote):
+    world, index, oracle, reasons = World(1), new_index(), BruteForce(ATTRIBUTES, LABELS), Counter()
+    for records in (world.records(700), world.records(100)):
+        assert remote.apply(records) == index.apply(records)
+        oracle.apply(records)
+    assert (remote.stats().ads, remote.stats().campaigns) == (len(index), index.stats().campaigns)
+    extras = {"funnel": lambda: True, "details": lambda: True}
+    requests = [world.request() | world.sometimes(0.5, **extras) for _ in range(70)]
+    assert remote.search_many(requests) == index.search_many(requests)
     for request in requests:
-        assert client.search(request) == index.search(request)
-        ad = world.randrange(world.ads)
-        assert client.explain(ad, request) == index.explain(ad, request)
+        reply = remote.search(request)
+        assert reply == index.search(request)
+        assert_same_reply(reply, oracle.search(request))
+        wide = request | {"k": 300, "floor": None, "max_per_advertiser": None, "paths": None}
+        eligible = index.search(wide).ids
+        for ad in (world.randrange(world.ads), *world.sample(eligible, min(len(eligible), 2))):
+            expected = index.explain(ad, request)
+            assert remote.explain(ad, request) == expected
+            reasons[expected.reason] += 1
+    assert {"served", "outranked", "capped", "below_floor", "targeting", "unknown"} <= set(reasons)
+
+
+def test_ties_large_ids_and_one_advertiser_owning_the_top(remote):
+    index, top = new_index(), 2**63 - 1
+    ads = [AD | {"id": top - at, "bid_type": "cpm", "bias": at % 3, "advertiser_id": top} for at in range(60)]
+    ads += [
+        AD | {"id": 2**53 + at, "bid_type": "cpm", "bid": 0.5, "advertiser_id": at % 4} for at in range(30)
+    ]
+    ads += [AD | {"id": at, "bid_type": "cpm", "bid": 0.1} for at in range(5)]
+    assert remote.apply(ads) == index.apply(ads)
+    for options in ({}, {"max_per_advertiser": 2}, {"exclude": {"ads": [str(top - 59)], "advertisers": [1]}}):
+        request = USER | {"k": 13, "details": True} | options
+        assert remote.search(request) == index.search(request)
+        for ad in (top, 2**53 + 1, 2**53 + 28, 4):
+            assert remote.explain(ad, request) == index.explain(ad, request)
+
+
+def test_other_spellings_of_a_request(remote):
+    index, world = new_index(), World(3)
+    records = world.records(300)
+    remote.apply(records), index.apply(records)
+    for options in (
+        {"k": np.int64(9), "attributes": {"age": np.int32(30), "interest": {"a"}, "country": None}},
+        {"attributes": MappingProxyType({"interest": np.array(["a", "b"]), "n": 2**63 - 1, "age": "31"})},
+        {"experts": {"values": np.arange(14.0).reshape(7, 2).T, "biases": (0, 1)}, "rank_by": " Relevance"},
+        {"experts": {"values": np.ones((2, 14), np.float32)[:, ::2]}, "exclude": {"ads": np.arange(90)[::2]}},
+        {"now": datetime(2027, 3, 2, tzinfo=UTC), "filter": " ", "max_per_advertiser": 10**30, "paths": {}},
+        {"now": "1969-12-31T23:59:59.25Z", "attributes": {"country": "\0é😀"}},
+        {
+            "withheld": ["age"],
+            "funnel": True,
+            "paths": {"z": {"withheld": []}, "": {"funnel": False}, "a": {}},
+        },
+        {"k": None, "paths": {"b": {"k": 1, "details": True, "paths": None}, "a": {"k": 2, "floor": 1e9}}},
+        {"attributes": {"other": object()}, "ignore_undeclared": True},
+    ):
+        request = USER | {"now": 1_804_000_000} | options
+        assert remote.search(request) == index.search(request)
+        assert list(remote.search(request).paths) == list(index.search(request).paths)
+
+
+def refusal(call, *arguments):
+    with pytest.raises(InvalidRequest) as caught:
+        call(*arguments)
+    return str(caught.value)
+
+
+def test_refusals(remote):
+    index = new_index()
+    faults = [
+        {"k": 0},
+        {"k": True},
+        {"kk": 1},
+        {"user": {"id": 1}},
+        {"experts": {"values": [[1.0] * 6]}},
+        {"experts": {"values": [[1.0] * 7], "keys": [[NAN] * 7]}},
+        {"experts": {"values": [[1.0] * 7], "biases": [NAN]}},
+        {"attributes": {"contry": "US"}},
+        {"attributes": {"age": 31.0}},
+        {"attributes": {"age": NAN}},
+        {"attributes": {"age": 2**64}},
+        {"attributes": {"country": True}},
+        {"attributes": {"country": "\ud800"}},
+        {"attributes": {"at": {"lat": 91, "lon": 0}}},
+        {"attributes": {"interest": ["a"] * 10_001}},
+        {"withheld": ["agé"]},
+        {"filter": "width in [1"},
+        {"exclude": {"ads": [-1]}},
+        {"exclude": {"ads": list(range(100_001))}},
+        {"paths": {"z": {"filter": "nothing in [1]"}, "a": {"attributes": {"no": 1}}}},
+    ]
+    for request in (*(USER | fault for fault in faults), [], None):
+        assert refusal(remote.search, request) == refusal(index.search, request)
+        assert refusal(remote.explain, 1, request) == refusal(index.explain, 1, request)
+        many = [USER] * 33 + [request, USER | {"k": -1}]
+        assert refusal(remote.search_many, many) == refusal(index.search_many, many)
+    assert refusal(remote.explain, -1, USER) == refusal(index.explain, -1, USER)
+    assert "attributes.country" in refusal(remote.search, USER | {"attributes": {"country": b"US"}})
+    assert "Unicode" in refusal(remote.search, USER | {"filter": "category in ['\ud800']"})
+    assert remote.search_many([]) == []
+
+
+def test_rejected_records(remote):
+    index = new_index()
+    records = [
+        *(AD | {"id": at, "embedding": np.ones(7, np.float32)} for at in range(2100)),
+        AD | {"id": 2, "start": datetime(2020, 1, 1, tzinfo=UTC), "version": 3},
+        AD | {"id": 2, "version": 2},
+        AD | {"start": datetime(2020, 1, 1)},
+        AD | {"bid": NAN},
+        AD | {"id": 3, "embedding": [NAN] * 7, "paused": True},
+        AD | {"id": 2.0**60},
+        AD | {"targeting": "contry in [US]"},
+        AD | {"type": "campain"},
+        {"type": "campaign", "id": 1},
+        {"targeting": "true"},
+        "text",
+        None,
+    ]
+    report = index.apply(records)
+    assert remote.apply(iter(records)) == report
+    assert (report.stale, len(report.rejected)) == (1, 10)
+    assert remote.explain(3, USER) == index.explain(3, USER)
+    assert index.explain(3, USER).reason is Reason.REJECTED
+    with pytest.raises(TypeError, match="single record"):
+        remote.apply(AD)

@@ -109,3 +109,10 @@ def unary_methods(channel: Any) -> SimpleNamespace:
             for name in _UNARY_METHODS
         }
     )
+
+
+def watch_health(channel: Any) -> Any:
+    """A call that yields the server's readiness, and each change of it."""
+    from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+    return health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())  # type: ignore[attr-defined]

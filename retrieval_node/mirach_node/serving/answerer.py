@@ -1,4 +1,4 @@
-"""What stands behind the service. Messages are of the `raw` classes; deadlines are `time.monotonic()`."""
+"""What stands behind the service. Requests come serialised, and deadlines are `time.monotonic()`."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -11,14 +11,12 @@ class Answerer(Protocol):
     def problem(self) -> str | None:
         """Why it is not ready. Cheap to call."""
 
-    def staleness_s(self) -> float | None: ...
-
     def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
         """Raises what befalls all of the requests, and returns what befalls one."""
 
-    def explain(self, message: Any, deadline: float) -> Explanation: ...
+    def explain(self, data: bytes, deadline: float) -> Explanation: ...
 
-    def count_ahead(self, message: Any, deadline: float) -> int: ...
+    def count_ahead(self, data: bytes, deadline: float) -> int: ...
 
     def stats(self, deadline: float) -> ServerStats: ...
 

@@ -1,13 +1,14 @@
-"""Adaptive batching, with no timer and no thread of its own.
+"""Adaptive batching. One pass runs at a time.
 
-One pass runs at a time. A caller that finds none running runs its own at once. Those who come meanwhile
-queue, and the first of them then runs the next pass for as many as fit in it.
+A caller that finds none running runs its own at once, on its own thread. Those who come meanwhile queue, and
+the batcher's thread answers them in shared passes until the queue is empty.
 """
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from grpc import StatusCode
@@ -15,21 +16,22 @@ from grpc import StatusCode
 from mirach_protocol.wire.failures import ServiceError
 
 _SMOOTHING = 0.2
+_CROWDED_S, _PAUSE_S = 0.02, 0.0001
 _HEADROOM = 1.2  # passes vary, and work that ends just too late is all wasted
 
 
 class Job:
     """One caller's items. It has a result, or an exception, for each once it is done."""
 
-    __slots__ = ("batch_size", "deadline", "ended", "items", "queued", "results", "started", "turn")
+    __slots__ = ("batch_size", "deadline", "done", "ended", "items", "queued", "results", "started")
 
     def __init__(self, items: Sequence[Any], deadline: float) -> None:
         self.items, self.deadline = items, deadline
         self.queued = self.started = self.ended = time.monotonic()
         self.results: list[Any] = []
         self.batch_size = 0
-        self.turn = threading.Lock()  # released when the job is done, or is to lead a pass
-        self.turn.acquire()
+        self.done = threading.Lock()
+        self.done.acquire()
 
 
 class Batcher:
@@ -44,7 +46,8 @@ class Batcher:
         self._max_batch, self._max_queued = max_batch, max_queued
         self._mutex = threading.Lock()
         self._queue: deque[Job] = deque()
-        self._running = False
+        self._running, self._crowded_until = False, 0.0
+        self._thread = ThreadPoolExecutor(1, "mirach-batcher")
         self._item_s = self._pass_ends = 0.0  # estimates
         self.queued = 0  # items
 
@@ -71,24 +74,39 @@ class Batcher:
             self.queued += len(items)
             waits, self._running = self._running, True
         if waits:
-            job.turn.acquire()
-        if not job.results:
-            self._lead(job)
+            job.done.acquire()
+        elif self._next_pass():
+            self._thread.submit(self._empty_queue)
         return job
 
-    def _lead(self, own: Job) -> None:
+    def _empty_queue(self) -> None:
+        while self._next_pass():
+            pass
+
+    def _next_pass(self) -> bool:
+        """Returns whether another must follow."""
+        if time.monotonic() < self._crowded_until:
+            self._gather()
         jobs = self._take()
-        try:
-            self._pass(jobs)
-        finally:
-            with self._mutex:
-                self._running = bool(self._queue)
-                if self._queue:
-                    self._queue[0].turn.release()
-            for job in jobs:
-                if job is not own:
-                    job.turn.release()
+        self._pass(jobs)
+        with self._mutex:
+            self._running = more = bool(self._queue)
+        if len(jobs) > 1 or len(self._queue) > 1:
+            self._crowded_until = time.monotonic() + _CROWDED_S
+        for job in jobs:
+            job.done.release()
         self._after_pass(jobs)
+        return more
+
+    def _gather(self) -> None:
+        """Lets in the calls that have arrived but still wait for the interpreter.
+
+        A short pass ends before they get their turn, and each would then run alone.
+        """
+        seen = 0
+        while seen < self.queued < self._max_batch:
+            seen = self.queued
+            time.sleep(_PAUSE_S)
 
     def _take(self) -> list[Job]:
         """The first jobs, as many as can share a pass without making one of them late."""

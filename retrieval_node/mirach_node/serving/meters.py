@@ -4,6 +4,7 @@ import functools
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any, Protocol
 
 from grpc import StatusCode
 from opentelemetry import metrics
@@ -14,6 +15,12 @@ from mirach_protocol.telemetry.spans import call_attributes, status_attributes
 # The conventional buckets start at 5 ms, which is a whole budget here.
 _SECONDS = [0.00025, 0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 1, 5]
 _RECENT_SEARCHES = 20_000
+
+
+class Readings(Protocol):
+    def call(self, method: str, code: StatusCode, duration_s: float) -> None: ...
+
+    def kernel_pass(self, size: int, wait_s: float, duration_s: float, eligible: int) -> None: ...
 
 
 class Meters:
@@ -44,6 +51,8 @@ class Meters:
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
         self._eligible = meter.create_counter("mirach.eligible", "{ad}", "Eligible ads, over all searches")
+        self.queue_lengths: dict[object, Callable[[], int]] = {}
+        self.gauge("mirach.queue.length", "{request}", "Waiting searches", self._queued)
         self.searches: deque[tuple[float, float, bool]] = deque(maxlen=_RECENT_SEARCHES)  # end, duration, ok
 
     def call(self, method: str, code: StatusCode, duration_s: float) -> None:
@@ -57,11 +66,18 @@ class Meters:
         self._pass_durations.record(duration_s)
         self._eligible.add(eligible)
 
-    def gauge(self, name: str, unit: str, description: str, read: Callable[[], float | None]) -> None:
+    def gauge(self, name: str, unit: str, description: str, read: Callable[[], Any], by: str = "") -> None:
+        """`read` gives a number or None; with `by`, a list, whose positions become that attribute."""
+
         def observe(_: metrics.CallbackOptions) -> list[metrics.Observation]:
+            if by:
+                return [metrics.Observation(value, {by: at}) for at, value in enumerate(read())]
             return [] if (value := read()) is None else [metrics.Observation(value)]
 
         self._meter.create_observable_gauge(name, [observe], unit, description)
+
+    def _queued(self) -> int:
+        return sum(length() for length in list(self.queue_lengths.values()))
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import logging
 import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,14 +12,15 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from mirach_node.serving.answerer import Answerer
-from mirach_node.serving.meters import Meters
+from mirach_node.serving.meters import Readings
 from mirach_node.serving.service import MAX_STREAMS, Service
+from mirach_node.serving.threads import CallThreads
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.wire.channels import DEFAULT_PORT, Tls, join_address
 from mirach_protocol.wire.schema import LIVENESS, MAX_MESSAGE_BYTES, SERVICE, public
 
 _SERVING, _NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
-_SPARE_THREADS = 256  # beyond the queue and the streams: for a running pass, refusals, probes and watches
+_SPARE_CALLS = 256  # beyond the queue and the streams: for a running pass, refusals, probes and watches
 _READINESS_INTERVAL_S = 0.05
 _GRACE_S = 20.0
 _OPTIONS = {
@@ -60,16 +60,17 @@ class _Health(health.HealthServicer):
 class Server:
     """Listens from the start, and is ready whenever its answerer is."""
 
-    def __init__(self, answerer: Answerer, meters: Meters, listener: Listener) -> None:
+    def __init__(self, answerer: Answerer, readings: Readings, listener: Listener) -> None:
         self._answerer, self._listener = answerer, listener
         self._draining = threading.Event()
-        self._service, self._health = Service(answerer, meters, self.problem), _Health()
+        self._service, self._health = Service(answerer, readings, self.problem), _Health()
         # Every call has a thread at once, so the only queue is the batcher's, which knows about deadlines.
-        threads = listener.max_queued + MAX_STREAMS + _SPARE_THREADS
+        self._threads = CallThreads()
+        most_calls = listener.max_queued + MAX_STREAMS + _SPARE_CALLS
         self._server = grpc.server(
-            ThreadPoolExecutor(threads, "mirach-call"),
+            self._threads,  # type: ignore[arg-type]
             options=[*_OPTIONS.items(), ("grpc.so_reuseport", int(listener.shares_port))],
-            maximum_concurrent_rpcs=threads,
+            maximum_concurrent_rpcs=most_calls,
         )
         self._server.add_registered_method_handlers(SERVICE, self._service.handlers())
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -108,6 +109,7 @@ class Server:
             for context in self._health.watches.copy():
                 context.cancel()
         self._answerer.close()
+        self._threads.shutdown()
 
     def _bind(self) -> int:
         host, port, tls = self._listener.host, self._listener.port, self._listener.tls

@@ -13,7 +13,7 @@ from grpc import ServicerContext, StatusCode
 from opentelemetry import trace
 
 from mirach_node.serving.answerer import Answerer
-from mirach_node.serving.meters import Meters
+from mirach_node.serving.meters import Readings
 from mirach_protocol.errors import InvalidInput, InvalidRequest
 from mirach_protocol.telemetry import spans
 from mirach_protocol.wire import replies
@@ -22,7 +22,7 @@ from mirach_protocol.wire.failures import ServiceError, status_of
 from mirach_protocol.wire.requests import read
 from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, raw
 
-MAX_STREAMS = 256
+MAX_STREAMS = 512
 _LONGEST_S = 3600.0  # stands for a call with no deadline
 _log = logging.getLogger("mirach.server")
 
@@ -32,8 +32,8 @@ class _Call:
 
     codes: Sequence[StatusCode] = (StatusCode.OK,)
 
-    def __init__(self, method: str, meters: Meters, headers: Mapping[str, Any] | None) -> None:
-        self._method, self._meters, self.started = method, meters, time.monotonic()
+    def __init__(self, method: str, readings: Readings, headers: Mapping[str, Any] | None) -> None:
+        self._method, self._readings, self.started = method, readings, time.monotonic()
         self._span = None if headers is None else spans.start_server_span(method, headers)
         self._current: AbstractContextManager = (
             nullcontext() if self._span is None else trace.use_span(self._span, False, False, False)
@@ -46,7 +46,7 @@ class _Call:
     def __exit__(self, *_: object) -> None:
         duration_s, worst = time.monotonic() - self.started, StatusCode.OK
         for code in self.codes:
-            self._meters.call(self._method, code, duration_s)
+            self._readings.call(self._method, code, duration_s)
             if code is not StatusCode.OK:
                 worst = code
         if _log.isEnabledFor(logging.DEBUG):
@@ -57,9 +57,9 @@ class _Call:
 
 
 class Service:
-    def __init__(self, answerer: Answerer, meters: Meters, problem: Callable[[], str | None]) -> None:
+    def __init__(self, answerer: Answerer, readings: Readings, problem: Callable[[], str | None]) -> None:
         """`problem` is the server's readiness, which ends before the answerer's when it drains."""
-        self._answerer, self._meters, self._problem = answerer, meters, problem
+        self._answerer, self._readings, self._problem = answerer, readings, problem
         self._tracing = spans.is_tracing()
         self._stream_places = threading.Semaphore(MAX_STREAMS)
         self._idle_streams: set[ServicerContext] = set()
@@ -91,7 +91,7 @@ class Service:
         self, method: str, answer: Callable[[bytes, float], bytes], data: bytes, context: ServicerContext
     ) -> bytes:
         headers = dict(context.invocation_metadata()) if self._tracing else None
-        with _Call(method, self._meters, headers) as call:
+        with _Call(method, self._readings, headers) as call:
             try:
                 return answer(data, call.started + min(context.time_remaining(), _LONGEST_S))
             except Exception as error:
@@ -125,35 +125,40 @@ class Service:
             self._stream_places.release()
 
     def _batch(self, method: str, data: bytes, context: ServicerContext) -> bytes:
-        """A batch that cannot be read fails its call. Otherwise each request has its own result."""
+        """A batch that cannot be read fails its call. A stream outlives any other failure."""
         try:
             batch = read("SearchBatch", data)
             if len(requests := batch.requests[:]) > MAX_BATCH_REQUESTS:
                 raise InvalidRequest(f"{len(requests):,} requests; the limit is {MAX_BATCH_REQUESTS} a batch")
         except InvalidRequest as error:
-            self._meters.call(method, StatusCode.INVALID_ARGUMENT, 0.0)
+            self._readings.call(method, StatusCode.INVALID_ARGUMENT, 0.0)
             context.abort(*status_of(error))
+        if not requests:
+            return b""
         headers = None
         if self._tracing:
             headers = {entry.key: entry.value for entry in batch.trace_context} or dict(
                 context.invocation_metadata()
             )
-        with _Call(method, self._meters, headers) as call:
+        with _Call(method, self._readings, headers) as call:
             timeout_s = min(context.time_remaining(), _LONGEST_S, batch.timeout_s or _LONGEST_S)
             try:
-                outcomes = self._answerer.search(requests, call.started + timeout_s) if requests else []
+                outcomes = self._answerer.search(requests, call.started + timeout_s)
             except Exception as error:
-                outcomes = [ServiceError(*status_of(error))] * len(requests)
+                outcomes = [ServiceError(*(status := status_of(error)))] * len(requests)
+                if method == "SearchMany":  # as its own status, so that the caller tries another replica
+                    call.codes = [status[0]] * len(requests)
+                    context.abort(*status)
             results = [each if isinstance(each, bytes) else status_of(each) for each in outcomes]
             call.codes = [StatusCode.OK if isinstance(each, bytes) else each[0] for each in results]
             return replies.encode_results(results)
 
     def _explain(self, data: bytes, deadline: float) -> bytes:
-        explanation = self._answerer.explain(read("ExplainRequest", data), deadline)
+        explanation = self._answerer.explain(data, deadline)
         return replies.explanation_message(explanation).SerializeToString()
 
     def _count_ahead(self, data: bytes, deadline: float) -> bytes:
-        count = self._answerer.count_ahead(read("CountAheadRequest", data), deadline)
+        count = self._answerer.count_ahead(data, deadline)
         return raw.CountAheadReply(count=count).SerializeToString()
 
     def _stats(self, data: bytes, deadline: float) -> bytes:

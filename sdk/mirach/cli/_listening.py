@@ -52,7 +52,7 @@ def listener_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_listener
 
 
-def stop_on_signals() -> Callable[[], None]:
+def stop_on_signals() -> Callable[..., None]:
     """Returns a function that waits for SIGTERM or SIGINT. Before it is called, they end the start-up."""
     signalled, waiting = False, False
 
@@ -62,10 +62,10 @@ def stop_on_signals() -> Callable[[], None]:
         if first and not waiting:
             raise SystemExit(0)
 
-    def wait() -> None:
+    def wait(unless: Callable[[], bool] = lambda: False) -> None:
         nonlocal waiting
         waiting = True
-        while not signalled:
+        while not (signalled or unless()):
             time.sleep(0.05)
 
     for number in (signal.SIGTERM, signal.SIGINT):

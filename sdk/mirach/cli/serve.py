@@ -14,6 +14,18 @@ if TYPE_CHECKING:
 @click.command()
 @index_options
 @click.option("--allow-apply", is_flag=True, help="Let callers change ads. Never with --kafka.")
+@click.option(
+    "--fronts",
+    "front_count",
+    type=click.IntRange(0, 256),
+    default=0,
+    metavar="COUNT",
+    help="Processes that take gRPC off the engine's, for a device that one process cannot keep busy.",
+)
+@click.option(
+    "--console-port", type=click.IntRange(0, 65535), help="Serve the read-only console on this port."
+)
+@click.option("--console-host", default="127.0.0.1", show_default=True, help="It has no TLS and no login.")
 @listener_options
 @feed_options
 def command(
@@ -22,11 +34,16 @@ def command(
     backend: str,
     threads: int | None,
     allow_apply: bool,
+    front_count: int,
+    console_port: int | None,
+    console_host: str,
     listener: "Listener",
     **feed_settings: Any,
 ) -> None:
     """Serve an index over gRPC, until SIGTERM or Ctrl-C."""
-    from mirach.warming import warm
+    from mirach.cli._warming import warm
+    from mirach_node.console.server import Console
+    from mirach_node.serving.fronts import Fronts
     from mirach_node.serving.meters import Meters
     from mirach_node.serving.node import Node
     from mirach_node.serving.server import Server
@@ -44,12 +61,17 @@ def command(
             raise click.UsageError("The node would never hold an ad: give --ads, --kafka or --allow-apply.")
         meters = Meters()
         node = Node(index.shard, meters, index.apply if allow_apply else None, feed, listener.max_queued)
-        with Server(node, meters, listener):
+        if console_port is not None:
+            ending.enter_context(Console(node, meters, console_host, console_port))
+        fronts = Fronts(node, meters, listener, front_count) if front_count else None
+        with fronts or Server(node, meters, listener):
             load(index, ad_files, problems)
             warm(index)
             if feed:
                 feed.start()
                 ending.callback(feed.stop)
             node.open()
-            wait_for_signal()
+            wait_for_signal(unless=lambda: fronts is not None and fronts.have_failed())
+            if fronts and fronts.have_failed():
+                raise click.ClickException("a front process ended, so the node is stopping")
     problems.exit()

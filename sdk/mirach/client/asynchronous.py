@@ -58,7 +58,7 @@ class AsyncClient:
                 method, data = exchange.send(answer)
             except StopIteration as end:
                 return end.value
-            for attempt in self._connection.attempts(method, timeout_s):
+            for attempt in self._connection.attempts(method, self._connection.deadline(timeout_s)):
                 with attempt:
                     answer = await attempt.start(data)
                     break

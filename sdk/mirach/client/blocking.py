@@ -6,8 +6,10 @@ import grpc
 from mirach.client import exchanges
 from mirach.client.connection import DEFAULT_TIMEOUT_S, Connection
 from mirach.client.exchanges import Exchange, Result
+from mirach.client.streams import Streams
 from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
 from mirach_protocol.wire.channels import Tls
+from mirach_protocol.wire.failures import ServiceError
 
 
 class Client:
@@ -18,6 +20,7 @@ class Client:
 
     def __init__(self, address: str, tls: Tls | None = None, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
         self._connection = Connection(address, tls, timeout_s, grpc)
+        self._streams = Streams(self._connection)
 
     def search(self, request: Mapping[str, Any], timeout_s: float | None = None) -> Reply:
         return self._run(exchanges.search(request), timeout_s)
@@ -42,7 +45,10 @@ class Client:
         return self._run(exchanges.stats(), timeout_s)
 
     def __len__(self) -> int:
-        return self.stats().ads
+        """A server that is not ready may hold only some of its ads, so that is an error."""
+        if problem := (stats := self.stats()).problem:
+            raise ServiceError(grpc.StatusCode.UNAVAILABLE, problem)
+        return stats.ads
 
     def __bool__(self) -> bool:
         return True  # without asking the server for its length
@@ -63,7 +69,15 @@ class Client:
                 method, data = exchange.send(answer)
             except StopIteration as end:
                 return end.value
-            for attempt in self._connection.attempts(method, timeout_s):
-                with attempt:
-                    answer = attempt.start(data)
-                    break
+            answer = self._call(method, data, self._connection.deadline(timeout_s))
+
+    def _call(self, method: str, data: bytes, deadline: float) -> bytes | None:
+        if method == "Search" and (answer := self._streams.search(data, deadline)) is not None:
+            return answer
+        for attempt in self._connection.attempts(method, deadline):
+            with attempt:
+                answer = attempt.start(data)
+                break
+        if method == "Search":
+            self._streams.note_plain_search()
+        return answer

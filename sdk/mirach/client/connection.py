@@ -22,9 +22,11 @@ class Connection:
         self.channel = open_channel(address, tls, api)
         self.methods, self._timeout_s = vars(unary_methods(self.channel)), timeout_s
 
-    def attempts(self, method: str, timeout_s: float | None) -> Iterator["Attempt"]:
+    def deadline(self, timeout_s: float | None) -> float:
+        return time.monotonic() + (self._timeout_s if timeout_s is None else timeout_s)
+
+    def attempts(self, method: str, deadline: float) -> Iterator["Attempt"]:
         """A read is safe to repeat, and each attempt goes to the host's next address."""
-        deadline = time.monotonic() + (self._timeout_s if timeout_s is None else timeout_s)
         for left in reversed(range(1 if method == "Apply" else _READ_ATTEMPTS)):
             yield Attempt(self, method, deadline, is_last=not left)
 

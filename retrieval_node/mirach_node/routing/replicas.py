@@ -1,0 +1,136 @@
+"""A shard's replicas: finding them, following their health, and choosing one."""
+
+import logging
+import random
+import socket
+import threading
+import time
+from collections.abc import Collection, Sequence
+
+import grpc
+
+from mirach_protocol.wire.channels import (
+    Tls,
+    join_address,
+    open_channel,
+    split_address,
+    unary_methods,
+    watch_health,
+)
+
+_REWATCH_S = 0.05
+_LONGEST_REST_S = 5.0
+_SMOOTHING = 0.05
+_SHORTEST_HEDGE_S = 0.002
+# Hedges may add a tenth to the load, and no more: under overload, every call is slow.
+_HEDGES_PER_CALL, _HEDGES_PER_S, _HEDGES_SAVED = 0.1, 20, 50
+_log = logging.getLogger("mirach.router")
+
+
+class Replica:
+    def __init__(self, address: str, name: str, tls: Tls | None) -> None:
+        self.address, self.ready = address, False
+        self.host, self.port = split_address(address)
+        self.calls: set[grpc.Future] = set()  # in flight
+        self.rests_until = self._rest_s = 0.0
+        self._channel, self._closed = open_channel(address, tls, authority=name), threading.Event()
+        self.methods = vars(unary_methods(self._channel))
+        threading.Thread(target=self._watch, name="mirach-watch", daemon=True).start()
+
+    def answered(self) -> None:
+        self.rests_until = self._rest_s = 0.0
+
+    def lagged(self, delay_s: float) -> None:
+        """It is passed over for a while, and for twice as long each time in a row."""
+        self._rest_s = min(max(2 * self._rest_s, delay_s), _LONGEST_REST_S)
+        self.rests_until = time.monotonic() + self._rest_s
+
+    def close(self) -> None:
+        self._closed.set()
+        self._channel.close()
+
+    def _watch(self) -> None:
+        last = None
+
+        def note(problem: str | None) -> None:
+            nonlocal last
+            self.ready = problem is None
+            if self.ready is not last and not self._closed.is_set():
+                last, level = self.ready, logging.INFO if self.ready else logging.WARNING
+                _log.log(level, "replica %s: %s", self.address, problem or "ready")
+
+        while not self._closed.is_set():
+            try:
+                for status in watch_health(self._channel):
+                    note(None if status.status == status.SERVING else "not ready")
+            except grpc.RpcError as error:
+                note(error.details() or "unreachable")
+            except ValueError:  # the channel has just been closed
+                return
+            self._closed.wait(_REWATCH_S)
+
+
+class Replicas:
+    """Each address of each name is a replica, so a name may be a headless Kubernetes service."""
+
+    def __init__(self, names: Sequence[str], tls: Tls | None) -> None:
+        self.names, self._tls = [join_address(*split_address(name)) for name in names], tls
+        self._addresses: dict[str, set[str]] = {name: set() for name in self.names}
+        self.current: dict[str, Replica] = {}
+        self._leaving: list[Replica] = []
+        self._typical_s, self._deviation_s = 0.01, 0.0
+        self._hedges, self._hedged_at = float(_HEDGES_SAVED), time.monotonic()
+        self.resolve()
+
+    def resolve(self) -> None:
+        """A name that does not resolve keeps its last addresses."""
+        self._addresses = {name: _resolved(name) or last for name, last in self._addresses.items()}
+        wanted = {address: name for name, addresses in self._addresses.items() for address in addresses}
+        for replica in self._leaving:
+            replica.close()
+        self._leaving = [replica for address, replica in self.current.items() if address not in wanted]
+        self.current = {
+            address: self.current.get(address) or Replica(address, name, self._tls)
+            for address, name in wanted.items()
+        }
+
+    def ready_count(self) -> int:
+        return sum(replica.ready for replica in self.current.values())
+
+    def choose(self, tried: Collection[Replica]) -> Replica | None:
+        """The least busy. One that is not ready is the last resort, and its refusal will say why."""
+        now = time.monotonic()
+        return min(
+            (replica for replica in self.current.values() if replica not in tried),
+            key=lambda each: (not each.ready, each.rests_until > now, len(each.calls), random.random()),
+            default=None,
+        )
+
+    def hedge_delay_s(self) -> float:
+        return max(self._typical_s + 4 * self._deviation_s, 2 * self._typical_s, _SHORTEST_HEDGE_S)
+
+    def observe(self, duration_s: float) -> None:
+        self._deviation_s += _SMOOTHING * (abs(duration_s - self._typical_s) - self._deviation_s)
+        self._typical_s += _SMOOTHING * (duration_s - self._typical_s)
+        self._hedges += _HEDGES_PER_CALL
+
+    def may_hedge(self) -> bool:
+        now = time.monotonic()
+        saved = min(self._hedges + (now - self._hedged_at) * _HEDGES_PER_S, _HEDGES_SAVED)
+        self._hedges, self._hedged_at = saved - (saved >= 1), now
+        return saved >= 1
+
+    def close(self) -> None:
+        for replica in (*self._leaving, *self.current.values()):
+            replica.close()
+
+
+def _resolved(name: str) -> set[str]:
+    """Of one family, since a node with an address in both would count twice."""
+    host, port = split_address(name)
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return set()
+    family = min(entry[0] for entry in found)
+    return {join_address(str(entry[4][0]), port) for entry in found if entry[0] == family}
