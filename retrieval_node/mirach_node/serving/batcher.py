@@ -15,6 +15,7 @@ from grpc import StatusCode
 
 from mirach_protocol.wire.failures import ServiceError
 
+MAX_QUEUED = 256
 _SMOOTHING = 0.2
 _CROWDED_S, _PAUSE_S = 0.02, 0.0001
 _HEADROOM = 1.2  # passes vary, and work that ends just too late is all wasted

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from mirach_node.feed import Feed
 from mirach_node.search.questions import Question
 from mirach_node.search.searcher import counting
-from mirach_node.serving.batcher import Batcher
+from mirach_node.serving.batcher import MAX_QUEUED, Batcher
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
 from mirach_node.shard import Shard
@@ -35,9 +35,9 @@ class Node:
         self,
         shard: Shard,
         meters: Meters,
-        apply: Callable[[Iterable[Any]], ApplyReport] | None,
-        feed: Feed | None,
-        max_queued: int,
+        apply: Callable[[Iterable[Any]], ApplyReport] | None = None,
+        feed: Feed | None = None,
+        max_queued: int = MAX_QUEUED,
     ) -> None:
         self.shard, self._apply, self._feed = shard, apply, feed
         self._searches = Searches(shard.check, shard.answer, self.staleness_s, meters, max_queued)

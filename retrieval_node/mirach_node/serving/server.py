@@ -12,6 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from mirach_node.serving.answerer import Answerer
+from mirach_node.serving.batcher import MAX_QUEUED
 from mirach_node.serving.meters import Readings
 from mirach_node.serving.service import MAX_STREAMS, Service
 from mirach_node.serving.threads import CallThreads
@@ -38,7 +39,7 @@ class Listener:
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT  # 0 takes a free one
     tls: Tls | None = None
-    max_queued: int = 256
+    max_queued: int = MAX_QUEUED
     drain_delay_s: float = 1.0
     shares_port: bool = False  # with the other front processes of one node
 

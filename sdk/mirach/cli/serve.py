@@ -41,7 +41,7 @@ def command(
     **feed_settings: Any,
 ) -> None:
     """Serve an index over gRPC, until SIGTERM or Ctrl-C."""
-    from mirach.cli._warming import warm
+    from mirach.warming import warm
     from mirach_node.console.server import Console
     from mirach_node.serving.fronts import Fronts
     from mirach_node.serving.meters import Meters
