@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import yaml
@@ -16,6 +16,7 @@ from mirach_protocol.scalars import to_choice
 from mirach_protocol.schedules import CLOCK_PREFIX
 from mirach_protocol.shapes import to_shape
 
+API_VERSION, KIND = "mirach.dev/v1alpha1", "RetrievalIndex"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)"
 
@@ -67,8 +68,8 @@ class _Spec(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
 
 
 class _Resource(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
-    api_version: Literal["mirach.dev/v1alpha1"]
-    kind: Literal["RetrievalIndex"]
+    api_version: str
+    kind: str
     spec: _Spec
     metadata: Any = None
     status: Any = None
@@ -101,7 +102,14 @@ def read_spec(path: str | PathLike[str]) -> Spec:
         documents = [document for document in yaml.load_all(Path(path).read_bytes(), _Loader) if document]
         if len(documents) != 1:
             raise InvalidInput(f"expected one RetrievalIndex, found {len(documents)} YAML documents")
-        return _checked(to_shape(documents[0], _Resource).spec)
+        resource = to_shape(documents[0], _Resource)
+        for field, given, wanted in (
+            ("apiVersion", resource.api_version, API_VERSION),
+            ("kind", resource.kind, KIND),
+        ):
+            if given != wanted:
+                raise InvalidInput(f"{field}: expected {wanted!r}, got {shown(given)}")
+        return _checked(resource.spec)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidSpec(f"{path}{line}: {error.problem}") from None

@@ -98,7 +98,7 @@ def test_parquet(mirach):
         ("dim: 4", "dimm: 4", "index.yaml: spec: unknown field 'dimm'; did you mean 'dim'?"),
         ("    age: integer", "\tage: integer", "index.yaml:9: found character '\\t'"),
         ("    age: integer", "    country: integer", "index.yaml:9: 'country' is given twice"),
-        ("RetrievalIndex", "Index", "index.yaml: kind: invalid enum value 'Index'"),
+        ("RetrievalIndex", "Index", "index.yaml: kind: expected 'RetrievalIndex', got 'Index'"),
     ],
 )
 def test_a_bad_spec_names_its_place(mirach, old, new, error):

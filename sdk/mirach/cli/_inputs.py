@@ -87,6 +87,8 @@ def load(index: "Index", files: Iterable[str], problems: Problems) -> None:
     for file in files:
         with progress(file, "records") as bar:
             (_load_parquet if is_parquet(file) else _load_json)(index, file, problems, bar)
+            if bar.n == 0:
+                _say(f"{file}: has no records")
 
 
 def progress(description: str, unit: str, total: int | None = None) -> tqdm:
