@@ -1,6 +1,6 @@
 """Programs and facts as lists of keys. A leaf holds when it shares a key with the facts.
 
-A key is the name's number in two bytes, a kind, and then the value. Integers are split by hexadecimal digit:
+A key is the name's number in two bytes, a kind, and then the value. Integers are split into digits of 2 bits:
 a value has a key for each of its prefixes, and a range has the fewest prefixes that cover it exactly. A range
 that is open at one end takes all large magnitudes with one key, a tail. Circles and points never share a
 key; `shapes` pairs them.
@@ -25,8 +25,9 @@ from mirach_protocol.targeting.names import Names, find_name
 
 GROUP = 0xFFFF  # in place of a name
 KIND_AT, VALUE_AT = 2, 3
-_STRING, _ANY, SHAPE, _PREFIX, _TAIL = 0, 1, 2, 32, 64
-_NEGATIVE, _LEVELS, _HIGHEST = 16, 16, 2**63 - 1
+_STRING, _ANY, SHAPE, _PREFIX, _TAIL = 0, 1, 2, 64, 128
+_NEGATIVE, _LEVELS, _HIGHEST = 32, 32, 2**63 - 1
+_TAIL_LEVELS = 2  # from one tail to the next; each is a row that many users read
 _KEYS, _BYTES, _NODES = range(3)
 # A node's keys end at `end`. `place` and `target` are for `circuit`.
 NODE = np.dtype([(field, "i4") for field in "source depth flip name end place target".split()])
@@ -52,7 +53,7 @@ def outline_facts(facts: Blobs, names: Names) -> Outline:
 def _outline(walk: Callable[..., int], sources: Blobs, names: Names) -> Outline:
     """A walk counts what does not fit, so a second one always has room."""
     guess = int(sources.lengths[0] if len(sources.lengths) == 1 else sources.lengths.sum())
-    keys, size, nodes = guess // 2 + 256, 4 * guess + 4096, guess // 8 + 64
+    keys, size, nodes = guess // 2 + 512, 4 * guess + 8192, guess // 8 + 64
     while True:
         out = Outline(
             Blobs(np.empty(size + 32, np.uint8), *np.empty((2, keys), np.int64)), np.empty(nodes, NODE)
@@ -185,15 +186,15 @@ def _add_prefix(keys: Blobs, used: np.ndarray, name: int, kind: int, prefix: int
 
 @inner
 def _tail_start(level: int) -> int:
-    return 1 << 4 * level if level else 0
+    return 1 << 2 * level if level else 0
 
 
 @inner
 def _add_prefixes(keys: Blobs, used: np.ndarray, name: int, value: int) -> None:
     side, size = (_NEGATIVE, ~value) if value < 0 else (0, value)
     for level in range(_LEVELS):
-        _add_prefix(keys, used, name, _PREFIX + side + level, size >> 4 * level)
-        if size >= _tail_start(level):
+        _add_prefix(keys, used, name, _PREFIX + side + level, size >> 2 * level)
+        if level % _TAIL_LEVELS == 0 and size >= _tail_start(level):
             _add_key(keys, used, name, _TAIL + side + level, 0)
 
 
@@ -207,16 +208,16 @@ def _add_range(keys: Blobs, used: np.ndarray, name: int, low: int, high: int) ->
 
 @inner
 def _add_magnitudes(keys: Blobs, used: np.ndarray, name: int, side: int, low: int, high: int) -> None:
-    for level in range(_LEVELS if high == _HIGHEST else 0):
+    for level in range(0, _LEVELS if high == _HIGHEST else 0, _TAIL_LEVELS):
         if low <= _tail_start(level):
             _add_key(keys, used, name, _TAIL + side + level, 0)
             high = _tail_start(level) - 1
             break
     kind = _PREFIX + side
     while low <= high:
-        if low & 15 == 0 and high & 15 == 15:
-            low, high, kind = low >> 4, high >> 4, kind + 1
-        elif low & 15 and low < high:
+        if low & 3 == 0 and high & 3 == 3:
+            low, high, kind = low >> 2, high >> 2, kind + 1
+        elif low & 3 and low < high:
             _add_prefix(keys, used, name, kind, low)
             low += 1
         else:
