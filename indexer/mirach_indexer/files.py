@@ -1,115 +1,114 @@
-"""Files of records or requests: JSON Lines, or JSON objects laid out in any other way, or one JSON array."""
+"""Files of records or requests: JSON objects, one a line or laid out freely, bare or in an array."""
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 import msgspec
 
-from mirach_protocol.errors import InvalidInput
+from mirach_protocol.errors import InvalidInput, shown
 
-MAX_LINE_CHARACTERS = 1 << 24
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
-_decode_line = msgspec.json.Decoder().decode
-_lenient = json.JSONDecoder()  # reads NaN, so that such a record is rejected by field and can still be paused
+MAX_CHARACTERS = 1 << 24  # in one object
+_TOO_LONG = f"too long; the limit is {MAX_CHARACTERS:,} characters an object"
+_GAP = re.compile(r"[\s,\ufeff]*")
+_NEXT_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}])')
+Decode = Callable[[str], object]
+_decode_quickly: Decode = msgspec.json.Decoder().decode
 
 
 def open_text(file: Any) -> TextIO:
-    """Bytes that are not UTF-8 become lone surrogates, which reject their own line and no other."""
+    """Bytes that are not UTF-8 become lone surrogates, which reject their own object and no other."""
     return open(file, encoding="utf-8-sig", errors="surrogateescape", closefd=not isinstance(file, int))
 
 
-def read_objects(text: TextIO) -> Iterator[tuple[int, object]]:
+def read_objects(text: TextIO, decode: Decode | None = None) -> Iterator[tuple[int, object]]:
     """(line number, value). An InvalidInput stands in for what could not be read."""
-    lines = _lines(text)
-    first = next(lines, None)
-    if first is None:
-        return
-    number, line = first
-    if isinstance(line, str) and (line.lstrip().startswith("[") or line.strip() == "{" or _continues(line)):
-        yield from _read_document(number, line + text.read())
-        return
-    for number, line in chain([first], lines):
-        yield number, _read_line(line) if isinstance(line, str) else line
+    # The standard decoder reads NaN, so that such a record is rejected by field, and can still pause its ad.
+    splitter, quick = _Splitter(decode or json.loads), decode or _decode_quickly
+    for number, line in enumerate(iter(lambda: text.readline(MAX_CHARACTERS), ""), 1):
+        if len(line) == MAX_CHARACTERS and not line.endswith("\n"):
+            if not line.lstrip().startswith("["):
+                while line and not line.endswith("\n"):
+                    line = text.readline(MAX_CHARACTERS)
+                yield number, InvalidInput(_TOO_LONG)
+                continue
+            line += text.readline()
+        if line[0] == "{" and not splitter.pieces:
+            try:
+                value = quick(line)
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                pass
+            else:
+                yield number, value
+                continue
+        yield from splitter.take(number, line)
+    yield from splitter.finish()
 
 
-def _lines(text: TextIO) -> Iterator[tuple[int, str | InvalidInput]]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
-        if (
-            len(line) == MAX_LINE_CHARACTERS
-            and not line.endswith("\n")
-            and not (number == 1 and line[0] == "[")
-        ):
-            while line and not line.endswith("\n"):
-                line = text.readline(MAX_LINE_CHARACTERS)
-            yield number, InvalidInput(f"too long; the limit is {MAX_LINE_CHARACTERS:,} characters a line")
-        elif _skip(line, 0) < len(line):
-            yield number, line
+class _Splitter:
+    """Finds where each object ends by its brackets, so that a broken one costs no other."""
+
+    def __init__(self, decode: Decode) -> None:
+        self.pieces: list[str] = []  # of the object that is open
+        self._decode, self._array_line = decode, 0
+        self._line = self._column = self._depth = self._size = 0
+
+    def take(self, number: int, line: str) -> Iterator[tuple[int, object]]:
+        if self.pieces and line.lstrip().startswith("{") and line.index("{") <= self._column:
+            yield self._close()  # the next object has begun
+        at = 0
+        while at < len(line):
+            if not self.pieces:
+                at = _GAP.match(line, at).end()  # type: ignore[union-attr]
+                if at == len(line):
+                    return
+                if line[at] == ("]" if self._array_line else "["):
+                    self._array_line, at = 0 if self._array_line else number, at + 1
+                    continue
+                if line[at] not in "{[":
+                    yield number, _not_an_object(line[at : at + 30])
+                    if (at := line.find("{", at)) < 0 or not self._array_line:
+                        return
+                self._line, self._column, self._depth, self._size = number, at, 0, 0
+            end = self._end_of_object(line, at)
+            self._size += end - at
+            if self._size <= MAX_CHARACTERS or not self.pieces:
+                self.pieces.append(line[at:end])
+            if self._depth == 0:
+                yield self._close()
+            at = end
+
+    def finish(self) -> Iterator[tuple[int, object]]:
+        if self.pieces:
+            yield self._close()
+        elif self._array_line:
+            yield self._array_line, InvalidInput("this array is never closed, so the file may be cut short")
+
+    def _end_of_object(self, line: str, at: int) -> int:
+        while bracket := _NEXT_BRACKET.match(line, at):
+            at, self._depth = bracket.end(), self._depth + (1 if bracket[1] in "[{" else -1)
+            if self._depth == 0:
+                return at
+        return len(line)
+
+    def _close(self) -> tuple[int, object]:
+        text, self.pieces = "".join(self.pieces).rstrip(), []
+        try:
+            return self._line, InvalidInput(_TOO_LONG) if self._size > MAX_CHARACTERS else self._decode(text)
+        except json.JSONDecodeError as error:
+            column = error.colno + (self._column if error.lineno == 1 else 0)
+            cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at")
+            if "\0" in text[:8]:
+                return self._line, _not_an_object(text)
+            return self._line + error.lineno - 1, InvalidInput(f"not valid JSON: column {column}: {cause}")
+        except InvalidInput as error:
+            return self._line, error
+        except (RecursionError, ValueError):
+            return self._line, InvalidInput("not valid JSON: nested too deeply, or a number is too long")
 
 
-def _continues(line: str) -> bool:
-    """Whether an object goes on past its first line, as when a person has wrapped it."""
-    return line.rstrip().endswith(",") and line.count("{") > line.count("}")
-
-
-def _read_line(line: str) -> object:
-    try:
-        return _decode_line(line)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        value, end = _read_value(line, _skip(line, 0))
-        if _skip(line, end) < len(line) and not isinstance(value, InvalidInput):
-            return InvalidInput(
-                f"not valid JSON: column {_skip(line, end) + 1}: more follows the first object"
-            )
-        return value
-
-
-def _read_document(number: int, document: str) -> Iterator[tuple[int, object]]:
-    at = counted = _skip(document, 0)
-    in_array = document.startswith("[", at)
-    at = _skip(document, at + in_array)
-    while at < len(document):
-        if in_array and document[at] == "]":
-            in_array, at = False, _skip(document, at + 1)
-            continue
-        number, counted = number + document.count("\n", counted, at), at
-        value, end = _read_value(document, at)
-        if isinstance(value, InvalidInput):
-            # Go on at the next line that begins an object with the same indentation.
-            indent = document[document.rfind("\n", 0, at) + 1 : at]
-            end = document.find(f"\n{indent if indent.isspace() else ''}{{", at)
-            if end < 0:
-                number += getattr(value, "lines_down", 0)
-                yield number, InvalidInput(f"{value}; nothing after this was read")
-                return
-        yield number + getattr(value, "lines_down", 0), value
-        at = _skip(document, end)
-    if in_array:
-        yield number, InvalidInput("not valid JSON: the array is never closed, so the file may be cut short")
-
-
-def _skip(text: str, at: int) -> int:
-    return _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
-
-
-class _Unreadable(InvalidInput):
-    lines_down = 0  # from the start of the value
-
-
-def _read_value(text: str, at: int) -> tuple[object, int]:
-    try:
-        return _lenient.raw_decode(text, at)
-    except json.JSONDecodeError as error:
-        place = min(error.pos, len(text.rstrip()))
-        column = place - text.rfind("\n", 0, place)
-        problem = _Unreadable(
-            f"not valid JSON: column {column}: {error.msg[0].lower()}{error.msg[1:].removesuffix(' at')}"
-        )
-        problem.lines_down = text.count("\n", at, place)
-        if "\0" in text[at : at + 8]:
-            problem.args = ("not UTF-8 text; save the file as UTF-8",)
-    except (RecursionError, ValueError):
-        problem = _Unreadable("not valid JSON: nested too deeply, or a number is too long")
-    return problem, at
+def _not_an_object(text: str) -> InvalidInput:
+    if "\0" in text[:8]:
+        return InvalidInput("not UTF-8 text; save the file as UTF-8")
+    return InvalidInput(f"not valid JSON: expected an object, found {shown(text.strip())}")

@@ -65,8 +65,11 @@ def rejected_head(data: Mapping[str, Any]) -> tuple | None:
     record_id, version = (_readable(data.get(field)) for field in ("id", "version"))
     if record_id == ABSENT:
         return None
-    stops = any(_says_yes(value) for key, value in data.items() if str(key).lower() in ("paused", "deleted"))
-    return record_id, version, STOP if stops else REJECT, False, EARLIEST_US, LATEST_US
+    return record_id, version, STOP if says_stop(data) else REJECT, False, EARLIEST_US, LATEST_US
+
+
+def says_stop(data: Mapping[str, Any]) -> bool:
+    return any(_says_yes(value) for key, value in data.items() if str(key).lower() in ("paused", "deleted"))
 
 
 def _readable(value: object) -> int:

@@ -42,6 +42,8 @@ def objects(text):
         lambda text: text.replace("\n", ",\n"),
         lambda text: text.replace("\n", "\n\ufeff"),
         lambda text: text.replace(', "', ',\n  "'),
+        lambda text: text.replace(": [", ": [\n"),
+        lambda text: text.replace("\n", " "),
         lambda text: json.dumps(objects(text)),
         lambda text: json.dumps(objects(text), indent=2),
         lambda text: "\n".join(json.dumps(each, indent=2) for each in objects(text)),

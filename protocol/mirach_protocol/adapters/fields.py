@@ -25,6 +25,7 @@ class Fields:
                 raise self.error("", f"expected a JSON object: {error}") from None
         if not isinstance(data, Mapping):
             raise self.error("", f"expected an object, got {shown(data)}")
+        self._given = data
         self._data: dict[str, Any] = {}
         for key, value in data.items():
             if (name := str(key).strip().lower()) in self._data:
@@ -106,6 +107,23 @@ class Fields:
             else:
                 children.append(Fields(value, place, self._ignored))
         return children
+
+    def is_number(self, name: str) -> bool:
+        return isinstance(self._one(name), int | float)
+
+    def refuse_blanks(self) -> None:
+        """Where blank text in a field, or a list of only blanks at any depth, is more likely a lost value."""
+        pending = [(str(name), value) for name, value in self._given.items() if value is not None]
+        while pending:
+            name, value = pending.pop()
+            if isinstance(value, Mapping):
+                pending += [(f"{name}.{key}", part) for key, part in value.items() if not _is_blank(part)]
+            elif _is_blank(value) or (
+                isinstance(value, list | tuple) and value and all(map(_is_blank, value))
+            ):
+                raise self.error(name, "is blank; leave it out if it restricts nothing")
+            elif isinstance(value, list | tuple):
+                pending += [(f"{name}[{at}]", part) for at, part in enumerate(value) if not _is_blank(part)]
 
     def has_object(self, name: str) -> bool:
         """Unlike `in`, this is true of an empty one."""

@@ -2,14 +2,14 @@
 
 import re
 
-from iso3166 import countries_by_alpha2, countries_by_alpha3
+import pycountry
 
 from mirach_protocol.adapters.fields import Fields
 from mirach_protocol.errors import shown
 
 EEA = "AT BE BG CY CZ DE DK EE ES FI FR GR HR HU IE IS IT LI LT LU LV MT NL NO PL PT RO SE SI SK".split()
-_COUNTRIES = {code: one.alpha2 for code, one in (countries_by_alpha2 | countries_by_alpha3).items()}
-_COUNTRIES |= {"UK": "GB"}
+_COUNTRIES = {code: one.alpha_2 for one in pycountry.countries for code in (one.alpha_2, one.alpha_3)}
+_COUNTRIES |= {"UK": "GB", "XK": "XK", "XKX": "XK"}  # in use, though not in the standard
 _URL = re.compile(r"(?:[a-z]+://|//)?(?:\*?\.)?(?:www\.(?=[^/]+\.))?([^/?#:]+?)\.?(?::\d+)?(?:[/?#].*)?")
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
@@ -21,22 +21,10 @@ def country_code(text: str, fields: Fields, name: str) -> str:
     return code
 
 
-def postcode(country: str, text: str) -> str:
-    code = " ".join(text.upper().split())
-    if country == "US" and re.fullmatch(r"\d{4,5}(-\d{4})?|\d{9}", code):
-        code = code.partition("-")[0][:5].zfill(5)  # sent as a number, it has lost its leading zero
-    elif country in ("GB", "CA") and re.fullmatch(r"\w{2,4}\d[A-Z]\w", code):
-        code = f"{code[:-3]} {code[-3:]}"
-    return f"{country}:{code}"
-
-
-def postcode_and_areas(country: str, text: str) -> list[str]:
-    """Advertisers list British and Canadian postcodes by their beginnings."""
-    code = postcode(country, text)
-    if country == "US" and not re.fullmatch(r"US:\d{5}", code):
-        return []  # cut short for privacy, so it may lie in an excluded area
-    district, space, rest = code.partition(" ")
-    return [code, f"{district} {rest[0]}", district] if space and country in ("GB", "CA") else [code]
+def region_code(country: str, text: str) -> str | None:
+    """ISO 3166-2. A region's name, or a code of another system, would slip past an exclusion of this one."""
+    code = f"{country}-{text.upper().rpartition('-')[2]}"
+    return code if pycountry.subdivisions.get(code=code) else None
 
 
 def version_number(text: str) -> int | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from tqdm import tqdm
 
-from mirach_indexer.files import open_text, read_objects
+from mirach_indexer.files import Decode, open_text, read_objects
 from mirach_kernels.backend import BACKENDS
 from mirach_protocol.errors import InvalidInput
 
@@ -110,10 +110,10 @@ def is_parquet(file: str) -> bool:
         return data.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC
 
 
-def objects_in(file: str) -> Iterator[tuple[int, object]]:
+def objects_in(file: str, decode: Decode | None = None) -> Iterator[tuple[int, object]]:
     """(line, value or InvalidInput) for a JSON file, or for standard input if the name is `-`."""
     with open_text(sys.stdin.fileno() if file == "-" else file) as text:
-        yield from read_objects(text)
+        yield from read_objects(text, decode)
 
 
 def _load_json(index: "Index", file: str, problems: Problems, bar: tqdm) -> None:

@@ -8,9 +8,12 @@ import click
 
 from mirach.adapters import creative_labels, from_meta, from_openrtb
 from mirach.cli._inputs import FILE, Problems, objects_in
+from mirach_indexer.heads import says_stop
+from mirach_protocol.adapters.fields import unique_keys
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.spec import read_spec
 
+_DECODE = json.JSONDecoder(object_pairs_hook=unique_keys).decode  # a repeated restriction is not dropped
 _FILES = click.argument("files", nargs=-1, required=True, type=FILE)
 _PLACES = click.option(
     "--places",
@@ -66,6 +69,8 @@ def ads(files: list[str], places: str | None) -> None:
     to_expression = _from_meta(places)
 
     def converted(record: dict[str, Any]) -> dict[str, Any]:
+        if record.get("deleted") is True:
+            return _identity(record) | {"deleted": True}
         if isinstance(record.get("targeting"), dict):
             record["targeting"] = to_expression(record["targeting"])
         if (creative := record.pop("creative", None)) is not None:
@@ -77,7 +82,11 @@ def ads(files: list[str], places: str | None) -> None:
             record["labels"] = own | labels
         return record
 
-    _convert(files, converted)
+    _convert(files, converted, keeps_stops=True)
+
+
+def _identity(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: record[name] for name in ("type", "id", "version") if name in record}
 
 
 def _from_meta(places: str | None) -> Callable[[object], str]:
@@ -87,21 +96,27 @@ def _from_meta(places: str | None) -> Callable[[object], str]:
     return lambda spec: from_meta(spec, **tables)
 
 
-def _convert(files: list[str], convert: Callable[[dict[str, Any]], object]) -> None:
+def _convert(
+    files: list[str], convert: Callable[[dict[str, Any]], object], keeps_stops: bool = False
+) -> None:
     problems = Problems()
     for file in files:
-        for line, data in objects_in(file):
+        for line, data in objects_in(file, _DECODE):
             try:
                 result = convert(_as_object(data))
                 click.echo(result if isinstance(result, str) else json.dumps(result))
             except (InvalidInput, UnicodeError) as error:
                 problems.report(file, line, error)
+                if keeps_stops and isinstance(data, dict) and says_stop(data):
+                    click.echo(
+                        json.dumps(_identity(data) | {"paused": True})
+                    )  # invalid too, but it stops the ad
     problems.exit()
 
 
 def _only_object(file: str | None) -> dict[str, Any]:
     objects = []
-    for line, data in objects_in(file) if file else ():
+    for line, data in objects_in(file, _DECODE) if file else ():
         try:
             objects.append(_as_object(data))
         except InvalidInput as error:

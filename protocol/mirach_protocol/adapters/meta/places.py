@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mirach_protocol.adapters import spellings
+from mirach_protocol.adapters import postcodes, spellings
 from mirach_protocol.adapters.clauses import FALSE, TRUE, all_of, any_of, known_and_none_of, one_of
 from mirach_protocol.adapters.fields import Fields
 from mirach_protocol.errors import InvalidInput, shown
@@ -38,6 +38,8 @@ def included(geo: Fields, gazetteer: Gazetteer) -> str:
 def excluded(geo: Fields, gazetteer: Gazetteer) -> str:
     """A user whose place is unknown may be in an excluded one."""
     listed, circles, everywhere = _places(geo, gazetteer)
+    if "zip" in listed:
+        listed["zip"] = postcodes.with_doubtful(listed["zip"])
     return all_of(
         FALSE if everywhere else TRUE,
         *(known_and_none_of(*item) for item in listed.items()),
@@ -70,7 +72,7 @@ def _places(geo: Fields, gazetteer: Gazetteer) -> tuple[dict[str, list[str]], li
             raise area.error(
                 "key", f"expected a country and a postcode, such as 'US:94304', got {shown(country)}"
             )
-        listed["zip"].append(spellings.postcode(spellings.country_code(country, area, "key"), code))
+        listed["zip"].append(postcodes.listed_code(spellings.country_code(country, area, "key"), code))
     for city in geo.children("cities", key="key"):
         if city.amount("radius"):
             centre = _looked_up(gazetteer.cities, city.text("key") or "", tuple[float, float])

@@ -51,6 +51,7 @@ def from_meta(
     Raises InvalidInput, a ValueError, rather than drop a restriction.
     """
     fields = Fields(spec)
+    fields.refuse_blanks()
     gazetteer = Gazetteer(regions or {}, cities or {})
     exclusions = fields.child("exclusions")
     expression = all_of(

@@ -1,9 +1,8 @@
 """What a bid request says of the user, the device and the page, as attributes."""
 
-import re
 from typing import Any
 
-from mirach_protocol.adapters import spellings
+from mirach_protocol.adapters import postcodes, spellings
 from mirach_protocol.adapters.fields import Fields
 from mirach_protocol.adapters.openrtb.categories import categories
 
@@ -11,7 +10,6 @@ _PLATFORM_BY_DEVICE_TYPE = {1: "mobile", 4: "mobile", 5: "mobile", 2: "desktop"}
     (3, 6, 7), "connected_tv"
 )
 _GENDERS = {"m": "m", "male": "m", "f": "f", "female": "f", "o": "o", "other": "o"}
-_REGION = re.compile(r"(?:[A-Z]{2,3}-)?([A-Z0-9]{1,3})")
 _NO_COUNTRY = ("", "ZZ", "ZZZ", "XX", "XXX", "UNKNOWN")
 
 
@@ -24,8 +22,7 @@ def impression_facts(imp: Fields) -> dict[str, Any]:
     return _held({"placement": imp.text("tagid"), **flags})
 
 
-def country_of(bid: Fields) -> str | None:
-    geo = _geo(bid)
+def country_of(geo: Fields) -> str | None:
     code = (geo.text("country") or "").upper()
     return None if code in _NO_COUNTRY else spellings.country_code(code, geo, "country")
 
@@ -47,13 +44,12 @@ def _geo(bid: Fields) -> Fields:
 
 
 def _place(bid: Fields) -> dict[str, Any]:
-    geo, country = _geo(bid), country_of(bid)
+    geo, country = _geo(bid), country_of(_geo(bid))
     facts: dict[str, Any] = {"country": country, "metro": geo.text("metro"), "city": geo.lowered("city")}
-    # A region's name is not its code, and would slip past an exclusion of that code.
-    if country and (region := _REGION.fullmatch((geo.text("region") or "").upper())):
-        facts["region"] = f"{country}-{region[1]}"
+    if country and (region := geo.text("region")):
+        facts["region"] = spellings.region_code(country, region)
     if country and (code := geo.text("zip")):
-        facts["zip"] = spellings.postcode_and_areas(country, code)
+        facts["zip"] = postcodes.user_codes(country, code, geo.is_number("zip"))
     lat, lon = geo.number("lat"), geo.number("lon")
     if lat is not None and lon is not None and (lat or lon):  # 0, 0 is how some senders say unknown
         if abs(lat) > 90 or abs(lon) > 180:

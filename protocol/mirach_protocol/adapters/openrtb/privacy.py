@@ -19,6 +19,7 @@ def signals(bid: Fields, consent: bool) -> list[str]:
     sections = [section for holder in holders for section in holder.integers("gpp_sid")]
     has_gpp_string = {holder.text("gpp") for holder in holders} != {None}
     us_privacy = [text for holder in holders if (text := holder.text("us_privacy"))]
+    countries = {country_of(holder.child("geo")) for holder in (device, user)}
     raised = {
         "coppa": True in {holder.flag("coppa") for holder in holders},
         "lmt": device.flag("lmt"),
@@ -26,7 +27,7 @@ def signals(bid: Fields, consent: bool) -> list[str]:
         "gpc": True in {holder.flag("gpc") for holder in holders},
         "us_privacy": not all(map(_NOT_OPTED_OUT.fullmatch, us_privacy)),
         "gdpr": not consent
-        and (True in gdpr if gdpr else has_consent_string or country_of(bid) in _UNDER_GDPR),
+        and (True in gdpr if gdpr else has_consent_string or bool(countries & _UNDER_GDPR)),
         "gpp": not consent and (max(sections) > 0 if sections else has_gpp_string),
     }
     regs.refuse_unread()
