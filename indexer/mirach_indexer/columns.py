@@ -37,20 +37,45 @@ def encode_table(encoder: Encoder, table: pa.Table | pa.RecordBatch) -> Iterator
             raise InvalidInput(unknown("column", name, _FIELDS))
     text_bytes = table["targeting"].nbytes if "targeting" in table.schema.names else 0
     size = max(1, min(BATCH_RECORDS, BATCH_BYTES * len(table) // (text_bytes + 1)))
-    for batch in pa.table(table).to_batches(size):
+    for batch in _in_microseconds(pa.table(table)).to_batches(size):
         try:
             encoded = _encode_plain(encoder, batch)
         except (_NotPlain, InvalidInput, pa.ArrowException):
-            yield from encoder.encode(_python_values(batch))
+            yield from encoder.encode(_records(batch))
         else:
             yield encoded
+
+
+def _records(batch: pa.RecordBatch) -> Iterator[object]:
+    try:
+        yield from _python_values(batch)
+    except InvalidInput:
+        for row in range(len(batch)):
+            # A value that Python cannot hold is left as an error, which rejects its own record.
+            yield {name: _python_value(batch[name][row : row + 1]) for name in batch.schema.names}
+
+
+def _python_value(column: pa.Array) -> object:
+    try:
+        return _python_values(column)[0]
+    except InvalidInput as error:
+        return error
 
 
 def _python_values(data: pa.RecordBatch | pa.Array) -> list:
     try:
         return data.to_pylist(maps_as_pydicts="strict")
     except (KeyError, ValueError, OverflowError) as error:
-        raise InvalidInput(f"the table cannot be read: {error}") from None
+        raise InvalidInput(str(error)) from None
+
+
+def _in_microseconds(table: pa.Table) -> pa.Table:
+    for at, field in enumerate(table.schema):
+        if pa.types.is_timestamp(field.type) and field.type.unit == "ns":
+            table = table.set_column(
+                at, field.name, table[at].cast(pa.timestamp("us", field.type.tz), safe=False)
+            )
+    return table
 
 
 def _encode_plain(encoder: Encoder, batch: pa.RecordBatch) -> Encoded:
@@ -139,7 +164,8 @@ def _labels(encoder: Encoder, column: pa.Array | None, count: int) -> Blobs:
 
 
 def _matrix(column: pa.Array, dim: int) -> np.ndarray:
-    _require(hasattr(column, "value_lengths") and pa.types.is_floating(column.type.value_type))
+    _require(hasattr(column, "value_lengths") and not pa.types.is_map(column.type))
+    _require(pa.types.is_floating(column.type.value_type))
     numbers = column.flatten()
     _require(pc.all(pc.equal(column.value_lengths(), dim)).as_py() and not numbers.null_count)
     with np.errstate(over="ignore"):  # to infinity, which quantising refuses

@@ -12,7 +12,7 @@ import msgspec
 
 from mirach_protocol.errors import InvalidInput, shown, unknown
 from mirach_protocol.limits import MAX_VALUES, MAX_VALUES_BYTES
-from mirach_protocol.shapes import plain, to_shape
+from mirach_protocol.shapes import MISFITS, plain, to_shape
 from mirach_protocol.spec import ValueType
 
 NO_FACTS = msgspec.msgpack.encode({})
@@ -38,7 +38,7 @@ class FactPacker:
         self._types, self._noun = types, noun
         shapes = {name: _SHAPES[kind] for name, kind in types.items()}
         self._shape = TypedDict("_shape", shapes, total=False)  # type: ignore[misc]
-        self._encode = msgspec.msgpack.Encoder().encode
+        self._encode = msgspec.msgpack.Encoder(enc_hook=str.__str__).encode  # for subclasses, such as NumPy's
         msgspec.msgpack.Decoder(self._shape)  # makes msgspec analyse the shape once, rather than per call
 
     def pack(self, facts: Mapping[str, Any], ignore_undeclared: bool = False) -> bytes:
@@ -46,7 +46,7 @@ class FactPacker:
             typed: dict[str, Any] = msgspec.convert(facts, self._shape)
             if len(typed) != len(facts) and not ignore_undeclared:
                 typed = self._coerced(facts, ignore_undeclared)
-        except (msgspec.ValidationError, UnicodeError):
+        except MISFITS:
             typed = self._coerced(facts, ignore_undeclared)
         try:
             packed = self._encode(typed)

@@ -10,7 +10,7 @@ from mirach_protocol import limits
 from mirach_protocol.errors import InvalidInput, InvalidRequest, shown
 from mirach_protocol.scalars import to_choice, to_floor, to_id, to_time_us
 from mirach_protocol.schedules import to_zone_name
-from mirach_protocol.shapes import plain, to_shape
+from mirach_protocol.shapes import MISFITS, plain, to_shape
 from mirach_protocol.vectors import expert_matrix, vector_bytes
 
 RANKINGS = ("ecpm", "relevance")
@@ -186,7 +186,9 @@ def _overridden(base: Path, given: _Path) -> Path:
         path.max_per_advertiser = min(given.max_per_advertiser, limits.MAX_K)
     if given.rank_by is not None:
         path.rank_by = to_choice(given.rank_by, "rank_by", RANKINGS)
-    for field in ("withheld", "ignore_undeclared", "funnel", "details"):
+    if given.withheld:
+        path.withheld = (*base.withheld, *given.withheld)  # a path cannot lift the request's privacy
+    for field in ("ignore_undeclared", "funnel", "details"):
         if (value := getattr(given, field)) is not None:
             setattr(path, field, value)
     return path
@@ -225,7 +227,7 @@ def _ids(given: object, place: str) -> np.ndarray:
         ids = np.array(msgspec.convert(given, list[int]), np.int64)
         if not (ids < 0).any():
             return ids
-    except (msgspec.ValidationError, OverflowError, UnicodeError):
+    except (*MISFITS, OverflowError):
         pass
     try:
         spelt = to_shape(given, list[int | str | float])

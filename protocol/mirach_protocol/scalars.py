@@ -15,6 +15,7 @@ FLOAT32_MAX = 3.4028235677973362e38  # the largest number that rounds to a finit
 
 _YEAR_1_S, _YEAR_10000_S = -62_135_596_800, 253_402_300_800
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)", re.ASCII)
+_DATE_DIGITS = re.compile(r"(20|99)\d\d(0[1-9]|1[0-2])[0-3]\d")  # as seconds, these would be in the 1970s
 _SECONDS = re.compile(r"\d{9,18}(\.\d+)?", re.ASCII)  # fewer digits would be a date such as 20270102
 
 
@@ -63,6 +64,8 @@ def to_time_us(value: object, place: str) -> int:
     elif isinstance(value, datetime) and value.utcoffset() is not None:
         return (value - EPOCH) // timedelta(microseconds=1)
     elif isinstance(value, int | float) and not isinstance(value, bool):
+        if isinstance(value, int) and 0 < value < 10**8 and _DATE_DIGITS.fullmatch(str(value)):
+            raise InvalidInput(f"{place}: {value} looks like a date; write it as '2027-01-02T00:00:00Z'")
         if not _YEAR_1_S <= value < _YEAR_10000_S:
             raise InvalidInput(f"{place}: {shown(value)} is outside the years 1 to 9999; use seconds, not ms")
         return round(value * 1_000_000)

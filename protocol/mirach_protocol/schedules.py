@@ -77,13 +77,16 @@ def _zones_by_folded_name() -> dict[str, str]:
     return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
 
 
+_zone = functools.cache(zoneinfo.ZoneInfo)  # its own cache holds only eight
+
+
 def minute_of_week(time_us: int, zone: str) -> int:
     """On the zone's wall clock, from Monday 00:00."""
     two_weeks_us = 14 * 86_400 * 10**6
     first_us, last_us = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6
     # A zone's offset could carry the calendar's first or last day out of datetime's range.
     time_us += two_weeks_us * ((time_us < first_us + two_weeks_us) - (time_us > last_us - two_weeks_us))
-    local = (EPOCH + timedelta(microseconds=time_us)).astimezone(zoneinfo.ZoneInfo(zone))
+    local = (EPOCH + timedelta(microseconds=time_us)).astimezone(_zone(zone))
     return local.weekday() * _DAY_MINUTES + local.hour * 60 + local.minute
 
 

@@ -11,12 +11,14 @@ from mirach_protocol.errors import InvalidInput, unknown
 
 Shape = TypeVar("Shape")
 _DEEPEST = 8
+# msgspec takes anything with `__getitem__` for a mapping, so a NumPy value can fail in these other ways too.
+MISFITS = (msgspec.ValidationError, UnicodeError, IndexError, TypeError)
 
 
 def to_shape(data: object, shape: type[Shape]) -> Shape:
     try:
         return msgspec.convert(data, shape)
-    except (msgspec.ValidationError, UnicodeError):
+    except MISFITS:
         pass
     try:
         return msgspec.convert(plain(data), shape)

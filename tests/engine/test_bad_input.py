@@ -47,6 +47,8 @@ def short(value):
         (ad(1, start=datetime(2027, 1, 1)), "start: expected a time with an offset"),
         (ad(1, end="01/02/2027"), "end: expected a time with an offset"),
         (ad(1, end=1_798_761_600_000), "use seconds, not ms"),
+        (ad(1, start=20990102), "start: 20990102 looks like a date"),
+        (ad(1, schedule=np.float32(1)), "schedule: expected object"),
         (ad(1, start=2, end=1), "end: is before start"),
         (ad(1, schedule={"time_zone": "Europe/Berlim", "windows": [{}]}), "did you mean 'Europe/Berlin'?"),
         (ad(1, schedule={"time_zone": "UTC", "windows": [{"start": "9pm"}]}), "schedule.windows[0].start"),
@@ -112,8 +114,9 @@ def test_nulls_numpy_values_and_undeclared_attributes_that_are_allowed():
         np.int64(1), "age in [31]", np.array([1, 0]), bid=np.float32(2), version=None, labels={"width": None}
     )
     index = applied(Index(2, TYPES, LABELS), [record])
-    user = {"age": np.int32(31), "interest": ("a", np.str_("b")), "country": None}
+    user = {"age": np.int32(31), "interest": ("a", np.str_("b")), "country": np.str_("c"), "at": None}
     assert index.search(ask(np.int64(1), attributes=user, filter=None, paths=None)).ids == [1]
+    assert index.search(ask(attributes={"age": 31, "country": np.str_("c")})).ids == [1]
     assert index.search(ask(attributes=user | {"mood": object()}, ignore_undeclared=True)).ids == [1]
 
 
@@ -135,6 +138,10 @@ JUNK = [
     {},
     {1: 2},
     {"x": {}},
+    np.str_("x"),
+    np.int64(3),
+    np.array([1.0, 2.0]),
+    np.array(["x"]),
 ]
 
 

@@ -78,6 +78,8 @@ def test_a_rejection_shows_until_a_good_record_follows():
     index = applied(Index(2), [ad(1)])
     index.apply([ad(1, bid=-1)])
     assert (index.explain(1, ask()).reason, index.explain(1, ask()).rejection[:4]) == ("served", "bid:")
+    index.apply([ad(1, paused=True), ad(1, bid=-1)])
+    assert index.explain(1, ask()).reason == "paused"
     index.apply([{"id": 1, "paused": True}])
     assert index.explain(1, ask()).reason == "rejected"
     assert applied(index, [ad(1)]).explain(1, ask()).rejection is None

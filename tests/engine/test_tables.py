@@ -69,6 +69,23 @@ def test_a_long_sliced_table():
     ]
 
 
+@pytest.mark.parametrize(
+    ("columns", "rejected"),
+    [
+        ({"start": pa.array([1, None, 10**18 + 1], pa.timestamp("ns", "UTC"))}, []),
+        ({"start": pa.array([1, 1_798_761_600_000, None], pa.timestamp("s", "UTC"))}, [1]),
+        (
+            {"labels": pa.array([[], [("width", 1), ("width", 2)], None], pa.map_(pa.string(), pa.int64()))},
+            [1],
+        ),
+        ({"embedding": pa.array([[("a", 1.0)]] * 3, pa.map_(pa.string(), pa.float32()))}, [0, 1, 2]),
+    ],
+)
+def test_a_value_that_python_cannot_hold_costs_only_its_row(columns, rejected):
+    report = Index(2, TYPES, LABELS).apply_table(pa.table(PLAIN | columns))
+    assert ([each.position for each in report.rejected], report.applied) == (rejected, 3 - len(rejected))
+
+
 def test_an_unknown_column_is_named():
     with pytest.raises(ValueError, match="unknown column 'bids'; did you mean 'bid'"):
         Index(2, TYPES).apply_table(pa.table(PLAIN | {"bids": [1, 2, 3]}))

@@ -112,6 +112,18 @@ def test_withheld_attributes_bar_every_expression_that_mentions_them(new_index):
     ]
     index = applied(new_index(2, TYPES), [*records, campaign(1, "not exists(age)")])
     assert index.search(ask(attributes={"country": "US", "age": 30}, withheld=["age"])).ids == [4]
+    assert (
+        index.search(ask(withheld=["age"], paths={"top": {"withheld": ["country"]}})).paths["top"].ids == []
+    )
+
+
+def test_filters_with_many_circles(new_index):
+    shops = [ad(n, labels={"shop": {"lat": 0, "lon": n}}) for n in range(10)]
+    index = applied(new_index(2, labels={"shop": "geo"}), shops)
+    near = [f"shop within [0, {lon}, 120km]" for lon in (0, 1, 7)]
+    assert index.search(ask(filter=" or ".join(near))).ids == [0, 1, 2, 6, 7, 8]
+    assert index.search(ask(filter=" and ".join(near[:2]))).ids == [0, 1]
+    assert index.search(ask(filter=f"not {near[0]} and not {near[2]} and {near[1]}")).ids == [2]
 
 
 def test_attributes_and_labels_can_be_added(new_index):

@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 import threading
 from unittest.mock import Mock
 
@@ -113,6 +115,30 @@ def test_a_write_that_fails_halfway_stops_all_answers(monkeypatch):
     for call in (lambda: index.apply([ad(1, "age in [30]")]), lambda: served(index, age=31)):
         with pytest.raises(RuntimeError, match="an update failed halfway"):
             call()
+
+
+def test_large_expressions_come_and_go_in_slices():
+    index, codes = Index(2, TYPES), ", ".join(f"p{n}" for n in range(40_000))
+    applied(index, [ad(n, f"country in [own{n}, {codes}]") for n in range(12)])
+    assert (served(index, country="p7"), served(index, country="own5")) == (list(range(12)), [5])
+    applied(index, [{"id": n, "deleted": True} for n in range(11)])
+    assert (served(index, country="p7"), index.stats().expressions) == ([11], 2)
+
+
+def test_searches_go_on_after_a_fork_and_after_the_main_thread_ends():
+    program = """if True:
+        import os, threading, mirach
+        index = mirach.Index(1, backend="cpu", threads=2)
+        index.apply({"id": n, "targeting": "true", "embedding": [1]} for n in range(70_000))
+        count = lambda: index.search({"k": 1, "experts": {"values": [[1]]}}).eligible
+        if count() and os.fork() == 0:
+            os._exit(count() != 70_000 or threading.active_count() != 2)
+        print(os.wait()[1])
+        threading.Timer(0.1, lambda: print(count())).start()
+    """
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "0\n70000\n"
+    )
 
 
 def test_churn_does_not_grow_the_index():

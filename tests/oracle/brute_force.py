@@ -113,6 +113,7 @@ def merged(request, path):
     result["filter"] = f"({request.get('filter', 'true')}) and ({path.get('filter', 'true')})"
     result["floor"] = max(request.get("floor", 0), path.get("floor", 0))
     result["attributes"] = request.get("attributes", {}) | path.get("attributes", {})
+    result["withheld"] = [*request.get("withheld", ()), *path.get("withheld", ())]
     result["exclude"] = {
         kind: [*request.get("exclude", {}).get(kind, ()), *path.get("exclude", {}).get(kind, ())]
         for kind in ("ads", "campaigns", "advertisers")

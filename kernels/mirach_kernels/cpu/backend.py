@@ -1,5 +1,7 @@
 """Hands a batch to the kernel, on the caller's thread and on as many more as the work deserves."""
 
+import contextlib
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,13 +10,13 @@ import numba
 import numpy as np
 
 from mirach_kernels.batch import Batch, Ranking
-from mirach_kernels.cpu.score import GROUPS
 from mirach_kernels.cpu.scratch import new_scratch
 from mirach_kernels.cpu.search import COUNTERS, search
 from mirach_kernels.cpu.selection import new_selections
 from mirach_kernels.tables import Changes, Tables
 
 _PAGES_PER_THREAD = 1024  # less is done before another thread has woken
+_USUAL_STEPS, _USUAL_USERS = 1 << 17, 128  # each thread keeps scratch for this much
 
 
 class CpuBackend:
@@ -22,7 +24,7 @@ class CpuBackend:
 
     def __init__(self, threads: int | None) -> None:
         self._threads = threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
-        self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "mirach-kernel")
+        self._pool, self._pool_process = ThreadPoolExecutor(1), 0
         self._local = threading.local()
 
     def reserve(self, ads: int) -> None:
@@ -38,19 +40,29 @@ class CpuBackend:
         pacing = np.empty((len(batch.users), tables.campaign_count), np.float32)
         task_pages = min(max(tables.page_count // (32 * threads), 64), 1024)
         shared = (tables, batch, np.zeros(COUNTERS, np.int64), failing, pacing, selections, task_pages)
-        for _ in range(threads - 1):
-            self._pool.submit(self._work, batch, shared)
+        if threads > 1:
+            self._call_helpers(threads - 1, batch, shared)
         self._work(batch, shared)
         return [
             Ranking(selections.candidates[first : first + count], eligible, counted)
             for _, count, eligible, counted, first, *_ in selections.state.tolist()
         ]
 
-    def _work(self, batch: Batch, shared: tuple[Any, ...]) -> None:
-        steps, users = len(batch.steps), len(batch.users)
-        scratch = getattr(self._local, "scratch", None)
-        if scratch is None or len(scratch.cursors) < steps or len(scratch.experts.groups) < users * GROUPS:
-            scratch = self._local.scratch = new_scratch(
-                2 * steps + 8192, max(users, 32), batch.experts.shape[1]
+    def _call_helpers(self, count: int, batch: Batch, shared: tuple[Any, ...]) -> None:
+        if self._pool_process != os.getpid():  # threads do not survive a fork
+            self._pool, self._pool_process = (
+                ThreadPoolExecutor(self._threads - 1, "mirach-kernel"),
+                os.getpid(),
             )
-        search(*shared, scratch)
+        with contextlib.suppress(RuntimeError):  # no pool works once the main thread has ended
+            for _ in range(count):
+                self._pool.submit(self._work, batch, shared)
+
+    def _work(self, batch: Batch, shared: tuple[Any, ...]) -> None:
+        steps, users, dim = len(batch.steps), len(batch.users), batch.experts.shape[1]
+        if steps > _USUAL_STEPS or users > _USUAL_USERS:
+            search(*shared, new_scratch(steps, users, dim))
+            return
+        if not hasattr(self._local, "scratch"):
+            self._local.scratch = new_scratch(_USUAL_STEPS, _USUAL_USERS, dim)
+        search(*shared, self._local.scratch)

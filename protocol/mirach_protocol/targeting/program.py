@@ -9,6 +9,7 @@ A value is a string, an integer, [low, high], [latitude, longitude, radius in me
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,7 +38,12 @@ def holds(item: list, facts: Mapping[str, list], in_and: bool = True) -> bool:
     plain = {value for value in values if type(value) in (str, int)}
     others = [value for value in values if type(value) not in (str, int)]
     listed = any(fact in plain for fact in held if not isinstance(fact, dict))
-    return (listed or any(_covers(value, fact) for value in others for fact in held)) != negated
+    if others and others[0] is not True and len(others[0]) == 2:
+        held = sorted(held)
+        listed |= any(bisect_left(held, low) < bisect_right(held, high) for low, high in others)
+    else:
+        listed |= any(_covers(value, fact) for value in others for fact in held)
+    return listed != negated
 
 
 def names_in(item: list) -> Iterator[str]:
@@ -72,8 +78,6 @@ def _is_leaf(item: list) -> bool:
 def _covers(value: Any, fact: Any) -> bool:
     if value is True:
         return True
-    if len(value) == 2:
-        return value[0] <= fact <= value[1]
     chord = math.dist(unit_vector(*value[:2]), unit_vector(fact["lat"], fact["lon"]))
     return chord**2 <= squared_chord(value[2])
 

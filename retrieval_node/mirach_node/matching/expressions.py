@@ -1,6 +1,7 @@
 """The distinct expressions of ads and campaigns, and which of them a user fails."""
 
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Expressions:
         self._occurrences = 1
         self._wiring_by_row: dict[int, int] = {}
         self._wiring = _NONE
+        self.clocks: tuple[str, ...] = ()  # those that some schedule uses
         self.programs.acquire(Blobs.one(EVERYONE))
 
     @property
@@ -42,20 +44,26 @@ class Expressions:
         """Searches may run in between. They see parts of the new expressions, but no ad has those yet."""
         self.terms.postings.reserve(0, len(self.programs) + len(programs.starts))
         expressions, created = self.programs.acquire(programs)
-        if len(created):
-            self._add(self.terms.outline(outline_programs, programs.take(created)), expressions[created])
+        for new in self.programs.in_slices(expressions[created]):
+            self._add(self.terms.outline(outline_programs, self.programs.keys(new)), new)
+            self._list_clocks()
         return expressions
 
     def release(self, expressions: np.ndarray) -> None:
-        if len(unheld := self.programs.drop(expressions)):
+        """Searches may run in between here too."""
+        for unheld in self.programs.in_slices(self.programs.drop(expressions)):
             self._remove(self.terms.outline(outline_programs, self.programs.keys(unheld)), unheld)
             self.programs.erase(unheld)
+            self._list_clocks()
 
     def steps_for(self, facts: bytes, withheld: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """The circuit's steps for a user, and the expressions outside the circuit that the user fails."""
         outline = outline_facts(Blobs.one(facts), self.terms.names)
         hits, handles = self.terms.hit_by(outline), self.terms.handles
-        fixed = np.concatenate([self._wiring, self._mention_rows(withheld)]) if withheld else self._wiring
+        fixed = self._wiring
+        if withheld:
+            mentions = self._mention_rows(withheld)
+            fixed = np.concatenate([fixed, mentions[mentions >= 0]])
         codes = np.empty(len(hits) * self._occurrences + len(fixed) + 1, np.int64)
         count = circuit.list_hit_rows(outline.nodes, hits, handles.table, self._deepest, codes)
         codes = codes[: count + len(fixed)]
@@ -80,11 +88,16 @@ class Expressions:
         self._deepest, self._wiring = state["deepest"], state["wiring"].view(np.int64)
         self._occurrences = int(self._deepest.max(initial=0)) + 1
         self._wiring_by_row = {code & TERM_MASK: code for code in self._wiring.tolist()}
+        self._list_clocks()
 
     def _mention_rows(self, names: Iterable[str]) -> np.ndarray:
+        """As codes with row numbers, and -1 for a name that no expression uses."""
         codes = np.array([circuit.mention_code(self.terms.numbers[name]) for name in names], np.int64)
-        rows = self.terms.handles.find(number_keys(codes))
-        return (codes | rows)[rows >= 0]
+        return codes | self.terms.handles.find(number_keys(codes))
+
+    def _list_clocks(self) -> None:
+        if known := self.terms.clocks:
+            self.clocks = tuple(compress(known, self._mention_rows(known) >= 0))
 
     def _add(self, outline: Outline, expressions: np.ndarray) -> None:
         terms, _ = self._acquire_rows(outline.keys)

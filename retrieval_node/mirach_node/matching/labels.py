@@ -29,14 +29,14 @@ class LabelSets:
     def acquire(self, labels: Blobs) -> np.ndarray:
         self.terms.postings.reserve(0, len(self.sets) + len(labels.starts))
         sets, created = self.sets.acquire(labels)
-        if len(created):
-            outline = self.terms.outline(outline_facts, labels.take(created))
+        for new in self.sets.in_slices(sets[created]):
+            outline = self.terms.outline(outline_facts, self.sets.keys(new))
             terms, _ = self.terms.acquire(outline.keys, self.sets.handles)
-            self.terms.postings.insert(terms, _item_of_each_key(outline, sets[created]))
+            self.terms.postings.insert(terms, _item_of_each_key(outline, new))
         return sets
 
     def release(self, sets: np.ndarray) -> None:
-        if len(unheld := self.sets.drop(sets)):
+        for unheld in self.sets.in_slices(self.sets.drop(sets)):
             outline = self.terms.outline(outline_facts, self.sets.keys(unheld))
             terms = self.terms.handles.find(outline.keys)
             self.terms.postings.remove(terms, _item_of_each_key(outline, unheld))

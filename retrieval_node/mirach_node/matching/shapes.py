@@ -9,7 +9,7 @@ from mirach_node.store.growth import Aside, with_room
 from mirach_node.store.state import State
 from mirach_protocol import geo
 from mirach_protocol.blobs import Blobs
-from mirach_protocol.jit import entry, inner
+from mirach_protocol.jit import entry, inner, long_entry
 from mirach_protocol.memory import load_word
 
 # reach: the squared chord of a circle's radius, and 0 for a point.
@@ -76,7 +76,7 @@ def _describe(keys: Blobs, terms: np.ndarray, shapes: np.ndarray) -> None:
         shapes[index].term = terms[index]
 
 
-@entry
+@long_entry
 def _with_hits(
     outline: Outline,
     terms: np.ndarray,
@@ -85,15 +85,19 @@ def _with_hits(
     out: np.ndarray,
     ends: np.ndarray,
 ) -> int:
-    keys, first, count = outline.keys, 0, 0
+    keys, nodes, first, count, probing = outline.keys, outline.nodes, 0, 0, 0
     for index in range(len(outline.nodes)):
-        node, probing = outline.nodes[index], 0
+        node = nodes[index]
         for key in range(first, node.end):
             if keys.data[keys.starts[key] + KIND_AT] == SHAPE:
                 _read(keys.data, keys.starts[key], probes[probing])
                 probing += 1
             elif terms[key] >= 0:
                 out[min(count, len(out) - 1)], count = terms[key], count + 1
+        first, ends[index] = node.end, count
+        if index + 1 < len(nodes) and not (node.flip or nodes[index + 1].flip):
+            if nodes[index + 1].name == node.name and nodes[index + 1].depth == node.depth:
+                continue  # ORed with the next leaf, which lists the hits of both, each once
         for place in range(len(shapes) if probing else 0):
             shape = shapes[place]
             for at in range(probing if shape.name == node.name else 0):
@@ -102,5 +106,5 @@ def _with_hits(
                 if distance <= shape.reach + probe.reach:
                     out[min(count, len(out) - 1)], count = shape.term, count + 1
                     break
-        first, ends[index] = node.end, count
+        probing, ends[index] = 0, count
     return count

@@ -1,6 +1,7 @@
 """Why one ad did or did not serve. Rules are read from the ad's own program, apart from the circuit."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _Obstacle = tuple[Reason, str] | tuple[Reason, str, str, dict[str, list]]
 
 def explain(searcher: Searcher, ad_id: int, question: Question) -> Explanation:
     contents = searcher.contents
-    rejection = contents.rejections.get(ad_id)
+    rejection, _ = contents.rejections.get(ad_id, (None, False))
     slot = int(contents.ads.find(np.array([ad_id]))[0])
     if slot < 0 and rejection:
         return Explanation(
@@ -55,8 +56,12 @@ class _StoredAd:
             yield from self._flight(owners[0], self._contents.ads.columns["flights"][self._slot])
         yield from self._flight(owners[1], self._campaign)
         expressions = self._contents.ads.expressions(np.array([self._slot]))[0], self._campaign["expression"]
-        for owner, expression in zip(owners, expressions, strict=True):
-            yield from self._targeting(owner, program.clauses(self._contents.expressions.program(expression)))
+        ads, campaigns = (program.clauses(self._contents.expressions.program(each)) for each in expressions)
+        failures = [
+            *islice(self._targeting(owners[0], ads), 1),
+            *islice(self._targeting(owners[1], campaigns), 1),
+        ]
+        yield from sorted(failures, key=lambda failure: failure[0] is Reason.OUT_OF_SCHEDULE)
         labels = unpack_facts(self._contents.labels.facts(self._controls["labels"]))
         for clause in (clause for each in self._question.filters for clause in program.clauses(each)):
             if not program.holds(clause, labels):
@@ -116,13 +121,11 @@ class _StoredAd:
 
     def _status(self) -> Iterator[_Obstacle]:
         status = self._contents.campaigns.status[self._controls["campaign"]]
+        rejection, has_stopped = self._contents.rejections.get(self._id, (None, False))
+        if has_stopped:
+            yield Reason.REJECTED, f"a rejected record stopped it: {rejection}"
         if not self._contents.ads.is_serving(self._slot):
-            rejection = self._contents.rejections.get(self._id)
-            yield (
-                (Reason.REJECTED, f"it is stopped, and its latest record was rejected: {rejection}")
-                if rejection
-                else (Reason.PAUSED, "it is paused")
-            )
+            yield Reason.PAUSED, "it is paused"
         if self._campaign_id != ABSENT and not status["exists"]:
             yield Reason.CAMPAIGN_MISSING, f"campaign {self._campaign_id} does not exist"
         if self._campaign["pacing"] == 0:

@@ -54,7 +54,7 @@ def plan(contents: Contents, questions: Sequence[Question]) -> tuple[Batch, list
 
 
 def user_facts(contents: Contents, question: Question) -> bytes:
-    clocks = contents.expressions.terms.clocks
+    clocks = contents.expressions.clocks
     return (
         with_clocks(question.facts, clocks, question.now_us, question.path.time_zone)
         if clocks

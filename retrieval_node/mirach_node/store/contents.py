@@ -17,7 +17,7 @@ from mirach_node.store.interner import Interner, number_keys
 from mirach_node.store.state import State
 from mirach_node.store.tombstones import Tombstones
 from mirach_protocol.replies import Stats
-from mirach_protocol.rows import UPSERT, AdRows, CampaignRows, Rows
+from mirach_protocol.rows import STOP, UPSERT, AdRows, CampaignRows, Rows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
 from mirach_protocol.versions import APPLIED, REFUSED, Verdict, judge
@@ -36,7 +36,9 @@ class Contents:
         self.advertisers.acquire(number_keys(np.array([ABSENT])))
         kinds = ("ad", "campaign", "delivery")
         self.tombstones = {kind: Tombstones(spec.delete_retention_s, clock, aside) for kind in kinds}
-        self.rejections: OrderedDict[int, str] = OrderedDict()  # by ad id, for its latest record
+        # By ad id: why its latest record was rejected, and whether a rejected record has stopped it.
+        self.rejections: OrderedDict[int, tuple[str, bool]] = OrderedDict()
+        self._unused: list[tuple[Expressions | LabelSets, np.ndarray]] = []  # by what a commit replaced
         self.declare(spec)
 
     def declare(self, spec: Spec) -> None:
@@ -52,7 +54,7 @@ class Contents:
     def apply(self, rows: Rows) -> int:
         """Returns how many rows applied.
 
-        Searches may run while room is made. All that they could notice happens in the commits, at once.
+        Searches may run before and after the commits. All that they could notice happens in those, at once.
         """
         outcomes, commits = [], []
         if rows.campaigns:
@@ -73,6 +75,9 @@ class Contents:
             outcomes.append(verdict.outcomes)
         for commit in commits:
             commit()
+        while self._unused:
+            index, items = self._unused.pop()
+            index.release(items)
         return sum(int(np.count_nonzero(each == APPLIED)) for each in outcomes)
 
     def tables(self) -> Tables:
@@ -150,10 +155,9 @@ class Contents:
             controls["campaign"] = self.campaigns.hold(new.heads["campaign_id"])
             controls["advertiser"] = self.advertisers.acquire(number_keys(new.heads["advertiser_id"]))[0]
             self.ads.reserve(expressions)
-        stops = verdict.stops[self.ads.find(ids[verdict.stops]) >= 0] if len(verdict.stops) else _NONE
-        self._remember(
-            "ad", rows.heads, verdict, np.setdiff1d(verdict.stops, stops) if len(verdict.stops) else _NONE
-        )
+        is_stored = self.ads.find(ids[verdict.stops]) >= 0
+        stops = verdict.stops[is_stored]
+        self._remember("ad", rows.heads, verdict, verdict.stops[~is_stored])
         self._remember("ad", rows.heads, verdict, verdict.deletes)
 
         def commit() -> None:
@@ -171,8 +175,7 @@ class Contents:
         if len(ids):
             controls, expressions = self.ads.columns["controls"][slots], self.ads.expressions(slots)
             self.ads.remove(ids)
-            self.expressions.release(expressions)
-            self.labels.release(controls["labels"])
+            self._unused += [(self.expressions, expressions), (self.labels, controls["labels"])]
             self.campaigns.ids.release(controls["campaign"])
             self.advertisers.release(controls["advertiser"])
 
@@ -188,7 +191,7 @@ class Contents:
 
         def commit() -> None:
             self.campaigns.stop(found[stops], verdict.versions[stops])
-            self.expressions.release(self.campaigns.table["expression"][replaced])
+            self._unused.append((self.expressions, self.campaigns.table["expression"][replaced]))
             self.campaigns.remove(replaced)
             self.campaigns.write(handles, new.heads, expressions)
 
@@ -201,13 +204,13 @@ class Contents:
     def _note_rejections(self, rows: AdRows, verdict: Verdict, reasons: dict[int, str]) -> None:
         if not (reasons or self.rejections):
             return
-        for row, (ad_id, outcome) in enumerate(
-            zip(rows.heads["id"].tolist(), verdict.outcomes.tolist(), strict=True)
-        ):
+        outcomes = zip(rows.heads[["id", "action"]].tolist(), verdict.outcomes.tolist(), strict=True)
+        for row, ((ad_id, action), outcome) in enumerate(outcomes):
             if outcome == APPLIED:
                 self.rejections.pop(ad_id, None)
             elif outcome == REFUSED:
-                self.rejections[ad_id] = reasons.get(row, "invalid")
+                has_stopped = action == STOP or self.rejections.get(ad_id, ("", False))[1]
+                self.rejections[ad_id] = reasons.get(row, "invalid"), has_stopped
         while len(self.rejections) > REMEMBERED_REJECTIONS:
             self.rejections.popitem(last=False)
 

@@ -1,6 +1,7 @@
 """Gives each distinct key a small number, its handle, for as long as something holds it."""
 
 import secrets
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -66,6 +67,17 @@ class Interner:
     def release(self, handles: np.ndarray) -> np.ndarray:
         self.erase(unheld := self.drop(handles))
         return unheld
+
+    def in_slices(self, handles: np.ndarray) -> Iterator[np.ndarray]:
+        """Each with about a megabyte of keys. Searches get a turn between them."""
+        if len(handles) <= 1:
+            yield from [handles][: len(handles)]
+            return
+        megabytes = self.table.entries["length"][handles].cumsum() >> 20
+        for number, part in enumerate(np.split(handles, np.flatnonzero(np.diff(megabytes)) + 1)):
+            if number:
+                self._aside(lambda: None)
+            yield part
 
     def save(self) -> State:
         table = self.table
