@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from confluent_kafka import OFFSET_BEGINNING
+from confluent_kafka import OFFSET_BEGINNING, KafkaException
 
 from mirach_protocol.log.entries import PROGRESS_KEY, Progress, read_entry
-from mirach_protocol.log.reader import Place, Reader
+from mirach_protocol.log.reader import Place, Reader, Truncated
 from mirach_protocol.log.replicas import Report, read_report
 from mirach_protocol.log.surveys import survey
 from mirach_protocol.log.topics import Topics
@@ -44,7 +44,7 @@ def wait_until_served(
             return _wait_for_replicas(
                 topics, receipt, _wait_for_log(topics, receipt, waiting_for), waiting_for
             )
-        except ConnectionError as error:
+        except (ConnectionError, KafkaException, Truncated) as error:
             waiting_for(f"an indexer: {error}")
             time.sleep(0.1)
 

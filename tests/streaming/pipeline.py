@@ -50,7 +50,7 @@ def configure(admin, topic, settings):
 class Node:
     def __init__(self, spec_file, topics, backend="cpu", **options):
         self.index = Index.from_file(spec_file, backend, threads=1)
-        self.feed = Follower(self.index.shard, topics, name=uuid.uuid4().hex[:8], **options)
+        self.feed = Follower(self.index.shard, topics, **options)
         self.feed.start()
 
     def ready(self):

@@ -119,7 +119,7 @@ def test_a_rejected_pause_still_stops_its_thing(pipeline):
     pipeline.settle()
     node = pipeline.node().ready()
     assert node.ids() == [1, 5]
-    assert "the limit is 4 MiB" in node.explain(3).rejection
+    assert "the limit is 2 MiB" in node.explain(3).rejection
 
 
 def test_names_that_the_log_adds_are_declared_and_a_conflict_is_refused(pipeline):

@@ -11,6 +11,7 @@ import numpy as np
 from mirach_indexer.encoder import Encoder
 from mirach_indexer.service.intake import Arrival
 from mirach_indexer.service.ledger import Ledger
+from mirach_indexer.service.messages import read_message
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.log.entries import Entry, Erased, Row
 from mirach_protocol.rows import REJECT, STOP, UPSERT, Rows
@@ -41,8 +42,12 @@ class Decision:
         self._applied = 0
         by_kind: dict[str, list[Arrival]] = {}
         for arrival in arrivals:
-            if arrival.thing:
-                by_kind.setdefault(arrival.thing[0], []).append(arrival)
+            if thing := arrival.envelope.thing:
+                by_kind.setdefault(thing[0], []).append(arrival)
+            elif not arrival.fault:
+                arrival.fault = (
+                    read_message(arrival.envelope.key, arrival.value).fault or "it has no readable id"
+                )
         for kind, alike in by_kind.items():
             self._decide(kind, alike)
         self.rejected = [arrival for arrival in arrivals if arrival.fault]
@@ -116,10 +121,12 @@ def reason_of(arrival: Arrival) -> str:
 
 
 def _record_to_encode(arrival: Arrival) -> Mapping[str, Any]:
-    if not (arrival.fault and arrival.thing):
-        return arrival.record
+    thing, (read, record, fault) = arrival.envelope.thing, read_message(arrival.envelope.key, arrival.value)
+    arrival.fault = arrival.fault or fault or ("" if read == thing else "its id cannot be read")
+    if not (arrival.fault and thing):
+        return record
     # An unknown field has the encoder reject it, and keep its version and its wish to stop.
-    return {**arrival.record, "type": arrival.thing[0], "id": arrival.thing[1], "rejected": True}
+    return {**record, "type": thing[0], "id": thing[1], "rejected": True}
 
 
 def _columns(rows: Rows) -> tuple[np.ndarray, Iterable[tuple]]:

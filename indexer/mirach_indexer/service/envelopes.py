@@ -3,11 +3,13 @@
 import msgspec
 
 from mirach_protocol.log.sealing import unseal
+from mirach_protocol.log.things import Thing
 
 
 class Envelope(msgspec.Struct, array_like=True, tag=0, gc=False):
     """Where a record came from."""
 
+    sorted_id: str  # a sorter that has yet to notice that the topic was created again would leave a gap in it
     campaigns_id: str
     partition: int
     epoch: int  # a partition that lost its tail uses offsets again, but under a higher leader epoch
@@ -15,12 +17,14 @@ class Envelope(msgspec.Struct, array_like=True, tag=0, gc=False):
     published_s: float
     key: bytes | None
     trace: str
+    thing: Thing | None  # which chose the partition
     fault: str = ""
 
 
 class Heartbeat(msgspec.Struct, array_like=True, tag=1):
     """Every record before these offsets, and so every one published to them before `at_s`, came earlier."""
 
+    sorted_id: str
     campaigns_id: str
     partitions: int
     offsets: dict[int, int]

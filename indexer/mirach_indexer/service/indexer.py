@@ -9,7 +9,7 @@ from confluent_kafka import KafkaException
 
 from mirach_indexer.service.sorter import Sorter
 from mirach_indexer.service.writer import Writer
-from mirach_protocol.log.surveys import Replaced, Surveyor
+from mirach_protocol.log.surveys import Missing, Replaced, Surveyor
 from mirach_protocol.log.topics import Topics
 from mirach_protocol.spec import Spec
 
@@ -60,3 +60,7 @@ class Indexer:
             while not self._stopping.is_set():
                 for stage in wait(stages, 0.1, FIRST_COMPLETED).done:
                     return stage.result()
+                for surveyor in (campaigns, sorted_, log):
+                    surveyor.latest()
+                    if isinstance(surveyor.fault, Missing):
+                        raise surveyor.fault

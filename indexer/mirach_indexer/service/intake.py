@@ -1,4 +1,4 @@
-"""A batch of the sorted topic, opened: its records without the repeats, and each partition's new progress."""
+"""A batch of the sorted topic: its records without the repeats, and each partition's new progress."""
 
 import logging
 import time
@@ -10,9 +10,7 @@ from msgspec.structs import replace
 
 from mirach_indexer.service.envelopes import Envelope, Heartbeat, read_envelope
 from mirach_indexer.service.ledger import Ledger
-from mirach_indexer.service.messages import read_message
 from mirach_protocol.log.entries import Mark, Progress
-from mirach_protocol.log.things import Thing, partition_of
 
 _NEVER = Mark(0, 0.0)
 _log = logging.getLogger("mirach.indexer")
@@ -22,8 +20,6 @@ class Arrival(msgspec.Struct, gc=False):
     partition: int  # of the log
     envelope: Envelope
     value: bytes | None
-    thing: Thing | None
-    record: dict[str, Any]
     fault: str  # why it is rejected
 
 
@@ -39,29 +35,23 @@ def take_in(
             progress = progresses[partition] = replace(old, marks=dict(old.marks), origins=dict(old.origins))
         progress.sorted_offset = message.offset() + 1
         envelope = read_envelope(message.key())
-        if isinstance(envelope, Envelope):
+        if envelope is None:
+            _log.error(
+                "skipping a foreign message at %s[%d]@%d", message.topic(), partition, message.offset()
+            )
+        elif envelope.sorted_id != progress.sorted_id:
+            continue
+        elif isinstance(envelope, Envelope):
             source, origin = (
                 f"{envelope.campaigns_id}/{envelope.partition}",
                 (envelope.epoch, envelope.offset),
             )
             if origin > progress.origins.get(source, (-1, -1)):
                 progress.origins[source] = origin
-                arrivals.append(_arrival(partition, progress.partitions, envelope, message.value()))
-        elif envelope is None:
-            _log.error(
-                "skipping a foreign message at %s[%d]@%d", message.topic(), partition, message.offset()
-            )
+                arrivals.append(Arrival(partition, envelope, message.value(), envelope.fault))
         elif envelope.campaigns_id == campaigns_id:
             _mark(progress, envelope)
     return arrivals, progresses
-
-
-def _arrival(partition: int, partitions: int, envelope: Envelope, value: bytes | None) -> Arrival:
-    thing, record, fault = read_message(envelope.key, value)
-    if thing and partition_of(thing, partitions) != partition:
-        # The sorter found an id in what is unreadable as a whole. Only its own writer may touch a key.
-        thing, fault = None, fault or "its id cannot be read"
-    return Arrival(partition, envelope, value, thing, record, envelope.fault or fault)
 
 
 def _mark(progress: Progress, heartbeat: Heartbeat) -> None:

@@ -1,7 +1,7 @@
 """A message of the campaign topic: its record, and which thing that is about."""
 
 import io
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +11,9 @@ from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.log.things import Thing, key_of, thing_of
 from mirach_protocol.records import record_type
 from mirach_protocol.scalars import ABSENT, to_id
+
+MAX_DEPTH = 64  # far short of where Python could no longer quote a value in an error
+_TOO_DEEP = f"nested too deeply; the limit is {MAX_DEPTH} levels"
 
 
 class Reading(NamedTuple):
@@ -40,6 +43,13 @@ def read_message(key: bytes | None, value: bytes | None) -> Reading:
         record = _decode(value)
     except _UNREADABLE:
         record = _read_leniently(value)
+    if (
+        value.count(b"{") + value.count(b"[") > MAX_DEPTH
+        and isinstance(record, dict)
+        and _is_too_deep(record)
+    ):
+        shallow = {name: held for name, held in record.items() if not isinstance(held, dict | list)}
+        return _identified(key, shallow)._replace(fault=_TOO_DEEP)
     return _identified(key, record)
 
 
@@ -62,6 +72,14 @@ def _read_leniently(value: bytes) -> object:
     return found[0]
 
 
+def _is_too_deep(record: dict) -> bool:
+    level: list[Any] = [record]
+    for _ in range(MAX_DEPTH):
+        inner = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for each in inner if isinstance(each, dict | list)]
+    return bool(level)
+
+
 def _identified(key: bytes | None, record: Any) -> Reading:
     keyed = thing_of(key)
     try:
@@ -70,8 +88,9 @@ def _identified(key: bytes | None, record: Any) -> Reading:
         named = record_type(record), to_id(record.get("id"), "id")
         if named[1] == ABSENT:
             raise InvalidInput("id is required")
-    except InvalidInput as error:
-        return Reading(keyed, record if isinstance(record, dict) else {}, str(error))
+    except (InvalidInput, RecursionError) as error:
+        fault = str(error) if isinstance(error, InvalidInput) else _TOO_DEEP
+        return Reading(keyed, record if isinstance(record, dict) else {}, fault)
     if keyed == named or not key:
         return Reading(named, record)
     fault = f"the key {_shown_key(key)} disagrees with the body, which is {key_of(named).decode()}"

@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 
 from mirach_indexer.heads import rejected_head
 from mirach_indexer.service.envelopes import Envelope, Heartbeat
@@ -19,7 +19,7 @@ from mirach_protocol.log.reader import Place, Reader, epoch_of
 from mirach_protocol.log.sealing import seal
 from mirach_protocol.log.surveys import Survey, Surveyor
 from mirach_protocol.log.things import partition_of
-from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Topics
+from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, TIMEOUT_S, Topics
 from mirach_protocol.log.traces import trace_in
 from mirach_protocol.rows import STOP
 from mirach_protocol.scalars import ABSENT
@@ -43,11 +43,15 @@ class Sorter:
         self, topics: Topics, campaigns: Surveyor, target: Survey, session_s: float, stopping: threading.Event
     ) -> None:
         self._topics, self._surveyor, self._stopping = topics, campaigns, stopping
-        self._campaigns_id, self._partitions = campaigns.first.topic_id, len(target.ends)
+        self._campaigns_id, self._sorted_id = campaigns.first.topic_id, target.topic_id
+        self._partitions = len(target.ends)
         # Offsets hold only between these two topics. If either is replaced, a new group starts from the top.
-        ids = "".join(filter(str.isalnum, self._campaigns_id[:8] + target.topic_id[:8]))
+        ids = "".join(filter(str.isalnum, self._campaigns_id[:8] + self._sorted_id[:8]))
         self._group, self._session_s = f"{topics.prefix}.sorters-{ids}", session_s
         self._producer = topics.cluster.producer({**_PRODUCER, "on_delivery": _raise_failure})
+        self._producer.list_topics(
+            topics.sorted, TIMEOUT_S
+        )  # or its first message waits for a periodic look-up
         self._beaten: Survey | None = None
         self._committed: dict[int, Place] = {}
 
@@ -58,15 +62,17 @@ class Sorter:
             "topic.metadata.refresh.interval.ms": 2000,  # new partitions hold up every heartbeat until read
         }
         with Reader(self._topics.cluster, self._topics.campaigns, self._group, settings) as reader:
-
-            def forget(_: object, partitions: list[TopicPartition]) -> None:
-                reader.forget(each.partition for each in partitions)
-
-            reader.consumer.subscribe([reader.topic], on_revoke=forget)
+            owned: set[int] = set()
+            reader.consumer.subscribe(
+                [reader.topic],
+                on_assign=lambda _, gained: owned.update(each.partition for each in gained),
+                on_revoke=lambda _, lost: owned.difference_update(each.partition for each in lost),
+            )
             commit_at_s = time.monotonic()
             while not self._stopping.is_set():
                 for message in reader.read(_BATCH, 0.02):
                     self._copy(message)
+                reader.forget(reader.positions.keys() - owned)  # a batch may straddle a rebalance
                 self._beat(reader)
                 self._producer.poll(0)
                 if time.monotonic() > commit_at_s:
@@ -74,20 +80,23 @@ class Sorter:
                     commit_at_s = time.monotonic() + _COMMIT_INTERVAL_S
 
     def _copy(self, message: Any) -> None:
-        key, value, headers = message.key(), message.value(), message.headers()
+        key, value, headers, fault = message.key(), message.value(), message.headers(), ""
+        key = key and key[:_LONGEST_KEY]
+        if value and len(value) > MAX_RECORD_BYTES:
+            value, fault = _gist(key, value), f"too long; the limit is {MAX_RECORD_BYTES >> 20} MiB a record"
         envelope = Envelope(
+            self._sorted_id,
             self._campaigns_id,
             message.partition(),
             epoch_of(message),
             message.offset(),
             message.timestamp()[1] / 1000,
-            key and key[:_LONGEST_KEY],
+            key,
             trace_in(headers) if headers else "",
+            thing_in(key, value),
+            fault,
         )
-        if value and len(value) > MAX_RECORD_BYTES:
-            envelope.fault = f"too long; the limit is {MAX_RECORD_BYTES >> 20} MiB a record"
-            value = _gist(key, value)
-        thing = thing_in(envelope.key, value) or ("ad", envelope.offset)  # any writer can reject it
+        thing = envelope.thing or ("ad", envelope.offset)  # any writer can reject it
         self._send(partition_of(thing, self._partitions), seal(envelope), value)
 
     def _beat(self, reader: Reader) -> None:
@@ -98,7 +107,8 @@ class Sorter:
         LAG.set(latest.lag(reader.positions), {"stage": "sorter"})
         if (passed := self._surveyor.passed(reader.positions)) and passed is not self._beaten:
             self._beaten = passed
-            key = seal(Heartbeat(self._campaigns_id, len(passed.ends), reader.positions, passed.at_s))
+            ids = self._sorted_id, self._campaigns_id
+            key = seal(Heartbeat(*ids, len(passed.ends), reader.positions, passed.at_s))
             for partition in range(self._partitions):
                 self._send(partition, key, None)
 

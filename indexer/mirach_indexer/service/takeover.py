@@ -12,14 +12,15 @@ from mirach_protocol.log.reader import Place, Reader, Truncated
 from mirach_protocol.log.surveys import Surveyor
 from mirach_protocol.log.topics import Topics
 
-_BATCH = 8192
+_BATCH = 2048
 _RETRY_S = 0.5
 _log = logging.getLogger("mirach.indexer")
 
 
 class Takeover:
     def __init__(self, topics: Topics, log: Surveyor, sorted_id: str) -> None:
-        self._surveyor, self._sorted_id, self._partitions = log, sorted_id, len(log.first.ends)
+        self._surveyor, self._sorted_id = log, sorted_id
+        self._log_id, self._partitions = log.first.topic_id, len(log.first.ends)
         self._reader = Reader(topics.cluster, topics.log, f"{topics.prefix}.writers")
         self._ledgers: dict[int, Ledger] = {}
         self._ends: dict[int, int] = {}
@@ -48,7 +49,12 @@ class Takeover:
             return []
         try:
             for message in self._reader.read(_BATCH, 0.005):
-                self._ledgers[message.partition()].take(read_entry(message.key(), message.value()))
+                entry = read_entry(message.key(), message.value())
+                if isinstance(entry, Progress) and entry.log_id != self._log_id:
+                    # From a writer that had yet to notice that the log was created again.
+                    self._start_over(message.partition())
+                else:
+                    self._ledgers[message.partition()].take(entry)
         except Truncated as error:
             self._surveyor.confirm()
             raise InvalidInput(f"{error}; build a new index under another topic prefix") from None
@@ -63,9 +69,13 @@ class Takeover:
         # By now, all that an earlier owner could ever commit lies before these ends.
         ends = self._surveyor.confirm().ends
         for partition in partitions:
-            nothing = Progress(self._partitions, self._sorted_id, 0, "", {}, 0.0, {})
-            self._ledgers[partition], self._ends[partition] = Ledger(partition, nothing), ends[partition]
+            self._start_over(partition)
+            self._ends[partition] = ends[partition]
         self._reader.add(dict.fromkeys(partitions, Place()))
+
+    def _start_over(self, partition: int) -> None:
+        nothing = Progress(self._log_id, self._partitions, self._sorted_id, 0, "", {}, 0.0, {})
+        self._ledgers[partition] = Ledger(partition, nothing)
 
     def _finished(self, ledger: Ledger) -> Ledger:
         ledger.progress.check(self._partitions)

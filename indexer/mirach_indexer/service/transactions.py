@@ -1,69 +1,76 @@
 """Appends to the log and advances the group's offsets, all or nothing, and only as a current member."""
 
-import itertools
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable
-from typing import Any
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaException, Producer, TopicPartition
 
 from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, Topics
 
 # topic, partition, key, value, headers
 Outgoing = tuple[str, int, bytes | None, bytes | None, list | None]
-_ATTEMPT_S = 2
+_Result = TypeVar("_Result")
 _log = logging.getLogger("mirach.indexer")
 
 
 class Transactions:
-    """Two producers take turns: one alone must back off until Kafka has finished its last transaction."""
-
     def __init__(self, topics: Topics, timeout_s: float, stopping: threading.Event) -> None:
-        self._stopping = stopping
-        settings = {
-            "transaction.timeout.ms": max(1000, round(timeout_s * 1000)),
-            "message.max.bytes": MAX_MESSAGE_BYTES,
-            "compression.type": "none",
-            "linger.ms": 1,
-            "retry.backoff.ms": 5,
-        }
-        producers = [
-            topics.cluster.producer(
-                {**settings, "transactional.id": f"{topics.prefix}.writer-{uuid.uuid4()}"}
-            )
-            for _ in range(2)
-        ]
-        for producer in producers:
-            self._insist(producer.init_transactions)
-            for topic in (topics.log, topics.rejected):
-                producer.list_topics(topic, _ATTEMPT_S)  # or its first message waits for a periodic look-up
-        self._producers = itertools.cycle(producers)
+        self._topics, self._timeout_s, self._stopping = topics, max(1, timeout_s), stopping
+        self._producer = self._bounded(self._open)
 
     def commit(self, messages: Iterable[Outgoing], offsets: list[TopicPartition], proof: Any) -> bool:
         """False if it was aborted, as in a rebalance. After an exception, it may have gone either way."""
-        producer = next(self._producers)
-        producer.begin_transaction()
+        self._producer.begin_transaction()
         try:
             for topic, partition, key, value, headers in messages:
-                producer.produce(topic, value, key, partition, headers=headers)
-            self._insist(producer.send_offsets_to_transaction, offsets, proof)
-            self._insist(producer.commit_transaction)
+                self._producer.produce(topic, value, key, partition, headers=headers)
+            self._bounded(lambda: self._finish(offsets, proof))
         except KafkaException as error:
-            if error.args[0].fatal():
+            if not error.args[0].txn_requires_abort():
                 raise
             _log.info("a transaction will be tried again: %s", error.args[0].str())
-            self._insist(producer.abort_transaction)
+            self._bounded(lambda: self._producer.abort_transaction(self._timeout_s))
             return False
         return True
 
-    def _insist(self, call: Callable[..., None], *arguments: Any) -> None:
-        while True:
+    def _open(self) -> Producer:
+        producer = self._topics.cluster.producer(
+            {
+                "transactional.id": f"{self._topics.prefix}.writer-{uuid.uuid4()}",
+                "transaction.timeout.ms": round(self._timeout_s * 1000),
+                "message.max.bytes": MAX_MESSAGE_BYTES,
+                "compression.type": "none",
+                "linger.ms": 1,
+                "retry.backoff.ms": 5,  # a busy broker often has yet to finish the last transaction
+            }
+        )
+        producer.init_transactions(self._timeout_s)
+        for topic in (self._topics.log, self._topics.rejected):
+            producer.list_topics(topic, self._timeout_s)  # or its first message waits for a periodic look-up
+        return producer
+
+    def _finish(self, offsets: list[TopicPartition], proof: Any) -> None:
+        self._producer.send_offsets_to_transaction(offsets, proof, self._timeout_s)
+        self._producer.commit_transaction(self._timeout_s)
+
+    def _bounded(self, call: Callable[[], _Result]) -> _Result:
+        """On a thread that can be left behind: if its coordinator goes away, librdkafka may never return."""
+        outcome: Future[_Result] = Future()
+
+        def run() -> None:
             try:
-                return call(*arguments, _ATTEMPT_S)
-            except KafkaException as error:
-                if not error.args[0].retriable():
-                    raise
-            if self._stopping.wait(0.01):
-                raise InterruptedError
+                outcome.set_result(call())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, name="transaction", daemon=True).start()
+        deadline_s = time.monotonic() + self._timeout_s + 1
+        while not wait([outcome], 1).done:
+            if self._stopping.is_set() or time.monotonic() > deadline_s:
+                raise ConnectionError("a transaction got no answer from Kafka")
+        return outcome.result()

@@ -27,7 +27,7 @@ from mirach_protocol.log.traces import Spans
 from mirach_protocol.spec import Spec
 
 # Between the starts of two transactions. Each costs the broker, and every node a pause in its searches.
-PACE_S = 0.008
+PACE_S = 0.006
 REJECTED_FORMAT = 1
 _LONGEST_QUOTE = 1 << 19
 _ANY_PARTITION = -1
@@ -83,7 +83,6 @@ class Writer:
         reader.add({partition: Place(ledger.progress.sorted_offset)})
 
     def _read(self, reader: Reader, timeout_s: float) -> list[Any]:
-        self._log.latest()
         LAG.set(self._sorted.latest().lag(reader.positions), {"stage": "writer"})
         try:
             return reader.read(BATCH_RECORDS, timeout_s)

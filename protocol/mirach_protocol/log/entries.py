@@ -79,10 +79,11 @@ class Mark(NamedTuple):
 class Progress(msgspec.Struct, array_like=True, tag=2):
     """How much of its input this partition reflects."""
 
+    log_id: str  # Kafka's id for the topic that its writer believed it was in
     partitions: int  # of the log, which the hash depends on
-    sorted_id: str  # Kafka's id for the sorted topic
+    sorted_id: str
     sorted_offset: int  # the next one to read
-    campaigns_id: str  # Kafka's id for the campaign topic
+    campaigns_id: str
     marks: dict[int, Mark]  # by partition of the campaign topic: every record before its mark is in
     complete_s: float  # every record published before this time is in
     # By "topic id/partition": the leader epoch and offset of its last record here. Earlier ones are repeats.

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple, Self
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from mirach_protocol.kafka import Cluster, Settings, next_batch
-from mirach_protocol.log.topics import MAX_MESSAGE_BYTES
+from mirach_protocol.log.topics import TIMEOUT_S
 
 _SETTINGS = {
     "enable.partition.eof": True,
     "auto.offset.reset": "error",
-    "max.partition.fetch.bytes": MAX_MESSAGE_BYTES // 4,
-    "fetch.max.bytes": 2 * MAX_MESSAGE_BYTES,
+    # Small buffers are used again, where large ones are fresh pages each time. A larger message still comes.
+    "fetch.max.bytes": 4 << 20,
+    "queued.max.messages.kbytes": 32_000,
+    "fetch.queue.backoff.ms": 1,
+    "message.max.bytes": 1 << 20,
     "fetch.error.backoff.ms": 100,
 }
 _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
@@ -44,6 +47,8 @@ class Reader:
         self.consumer.close()
 
     def add(self, places: dict[int, Place]) -> None:
+        if not self.positions:
+            self.consumer.list_topics(self.topic, TIMEOUT_S)  # or reading waits for a periodic look-up
         self.places |= places
         self.positions |= {partition: place.offset for partition, place in places.items()}
         self.consumer.incremental_assign(self.offsets(places))

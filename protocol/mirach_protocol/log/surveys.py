@@ -28,6 +28,10 @@ class Replaced(Exception):
     """A topic was created again, so offsets and whatever was built from them are void."""
 
 
+class Missing(ConnectionError):
+    """A topic does not exist, as far as the broker that was asked knows."""
+
+
 def survey(admin: AdminClient, topic: str) -> Survey:
     """Raises ConnectionError."""
     at_s = time.time()
@@ -43,7 +47,7 @@ def survey(admin: AdminClient, topic: str) -> Survey:
         )
     except KafkaException as error:
         if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise ConnectionError(f"topic {topic} does not exist; `mirach indexer` creates it") from None
+            raise Missing(f"topic {topic} does not exist; `mirach indexer` creates it") from None
         raise ConnectionError(f"Kafka does not answer for topic {topic}: {error.args[0].str()}") from None
     finally:
         admin.poll(0)  # hands over the client's log lines
@@ -55,7 +59,7 @@ class Surveyor:
     def __init__(self, cluster: Cluster, topic: str, interval_s: float) -> None:
         self.topic, self.admin, self._interval_s = topic, cluster.admin(), interval_s
         self.first = survey(self.admin, topic)
-        self.fault: str | None = None  # why the last attempt failed
+        self.fault: ConnectionError | None = None  # why the last attempt failed
         self._surveys = deque([self.first], _REMEMBERED)
         self._wake, self._stopping = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name=f"survey-{topic}", daemon=True)
@@ -103,4 +107,4 @@ class Surveyor:
                 self._surveys.append(survey(self.admin, self.topic))
                 self.fault = None
             except ConnectionError as error:
-                self.fault = str(error)
+                self.fault = error

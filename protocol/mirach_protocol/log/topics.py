@@ -4,14 +4,16 @@ import logging
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.kafka import Cluster
+from mirach_protocol.log.chatter import Chatter
 
-MAX_RECORD_BYTES = 4 << 20
+MAX_RECORD_BYTES = 2 << 20
 MAX_MESSAGE_BYTES = 8 << 20  # room for a record of the largest size, and its row
 AD_PARTITIONS = 12
 TIMEOUT_S = 10
@@ -28,6 +30,7 @@ _LOG = {
 }
 _REPORTS = {"cleanup.policy": "compact,delete", "segment.ms": "600000", "retention.ms": str(24 * _HOUR_MS)}
 _log = logging.getLogger("mirach.kafka")
+_log.addFilter(Chatter())
 
 
 class Topics:
@@ -43,11 +46,11 @@ class Topics:
 
     def create_campaigns(self) -> None:
         """Raises ConnectionError if no broker answers."""
-        self._create(self.cluster.admin(), self.campaigns, AD_PARTITIONS, _QUEUE)
+        self._create(self._admin(), self.campaigns, AD_PARTITIONS, _QUEUE)
 
     def create(self, ad_partitions: int | None = None) -> None:
         """Creates the topics that are missing, and raises InvalidInput if one has unsafe settings."""
-        admin = self.cluster.admin()
+        admin = self._admin()
         self._create(admin, self.campaigns, AD_PARTITIONS, _QUEUE)
         partitions = self._create(admin, self.log, 1 + (ad_partitions or AD_PARTITIONS), _LOG)
         if partitions < 2 or ad_partitions not in (None, partitions - 1):
@@ -70,20 +73,27 @@ class Topics:
 
     def _create(self, admin: AdminClient, topic: str, partitions: int, settings: Mapping[str, str]) -> int:
         """Returns how many partitions the topic has."""
-        try:
-            return self.cluster.partition_count(topic, TIMEOUT_S)
-        except InvalidInput:
-            copies = min(3, len(admin.list_topics(topic, TIMEOUT_S).brokers))
-        settings = {**settings, "min.insync.replicas": str(max(1, copies - 1))}
-        try:
-            admin.create_topics([NewTopic(topic, partitions, copies, config=settings)])[topic].result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise InvalidInput(f"topic {topic} cannot be created: {error.args[0].str()}") from None
-        deadline = time.monotonic() + TIMEOUT_S
-        while admin.list_topics(topic, TIMEOUT_S).topics[topic].error and time.monotonic() < deadline:
-            time.sleep(0.02)  # brokers learn of it a moment after the controller
-        return self.cluster.partition_count(topic, TIMEOUT_S)
+        known = admin.list_topics(topic, TIMEOUT_S)
+        if known.topics[topic].error:
+            copies = min(3, len(known.brokers))
+            settings = {**settings, "min.insync.replicas": str(max(1, copies - 1))}
+            try:
+                admin.create_topics([NewTopic(topic, partitions, copies, config=settings)])[topic].result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise InvalidInput(f"topic {topic} cannot be created: {error.args[0].str()}") from None
+        deadline_s = time.monotonic() + TIMEOUT_S
+        while error_found := known.topics[topic].error:  # brokers learn of it a moment after the controller
+            if time.monotonic() > deadline_s:
+                raise ConnectionError(f"topic {topic} cannot be used: {error_found.str()}")
+            time.sleep(0.01)
+            known = admin.list_topics(topic, TIMEOUT_S)
+        return len(known.topics[topic].partitions)
+
+    def _admin(self) -> AdminClient:
+        with suppress(InvalidInput):  # a missing topic is for the caller
+            self.cluster.partition_count(self.campaigns, TIMEOUT_S)  # says why, if no broker answers
+        return self.cluster.admin()
 
 
 def settings_of(admin: AdminClient, topic: str) -> dict[str, str]:

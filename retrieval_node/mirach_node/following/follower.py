@@ -2,8 +2,11 @@
 
 import logging
 import math
+import socket
 import threading
 import time
+import uuid
+from itertools import chain
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -20,7 +23,10 @@ from mirach_protocol.log.surveys import Replaced, Survey, Surveyor
 from mirach_protocol.log.things import shard_partitions
 from mirach_protocol.log.topics import Topics, settings_of
 
-_SERVING_BATCH, _CATCHING_UP_BATCH = 1024, 8192  # searches wait for a batch
+_BATCH = 512  # searches wait for one
+_CATCHING_UP_BATCHES = 15  # more, applied with it. Decoded one by one, they stay in the cache
+# Having kept searches out, or waited for them, it rests this many times as long, unless it is falling behind.
+_REST, _LONGEST_REST_S = 8, 0.015
 _SURVEY_INTERVAL_S = 1.0
 _RETRY_S = 0.5
 _LAG = metrics.get_meter("mirach").create_gauge("mirach.feed.lag", "{message}", "Offsets left to apply")
@@ -32,7 +38,10 @@ class _Void(Exception):
 
 
 class Follower:
-    """A `Feed`. `place` is the shard's number, from 0, and the number of shards."""
+    """A `Feed`. `place` is the shard's number, from 0, and the number of shards.
+
+    No two running replicas may share a `name`. Keep it over a restart, or publishers wait for the old one.
+    """
 
     def __init__(
         self,
@@ -48,10 +57,10 @@ class Follower:
         self._max_staleness_s, self._snapshot_interval_s = max_staleness_s, snapshot_interval_s
         file = f"{topics.prefix}-{place[0]}-of-{place[1]}.snapshot"
         self._snapshots = Snapshots(snapshot_folder / file, shard) if snapshot_folder else None
-        self._reporter = Reporter(topics, place, name)
+        self._reporter = Reporter(topics, name or f"{socket.gethostname()} ({uuid.uuid4().hex[:8]})")
         self._replica: Replica | None = None
         self._is_ready, self._is_first = False, True
-        self._fault: str | None = None
+        self._fault = ""
         self._lag: int | None = None
         self._announced_s = self._save_at_s = math.inf
         self._stopping = threading.Event()
@@ -114,18 +123,18 @@ class Follower:
             reader.add(replica.bookmark.places)
             settled = None
             while not self._stopping.is_set():
-                messages = reader.read(_SERVING_BATCH if self._is_ready else _CATCHING_UP_BATCH, 0.05)
+                messages = reader.read(_BATCH, 0.05)
                 latest, complete_s = surveyor.latest(), replica.complete_s
                 if objection := replica.bookmark.objection(latest, partitions, tombstones_s):
                     raise _Void(f"the shard is dropped, as {objection}")
                 if self.staleness_s() > self._max_staleness_s:
                     self._withdraw()
-                replica.apply(messages, self._is_ready)
-                replica.bookmark.places |= reader.places
+                if messages:
+                    self._apply(replica, messages, reader)
                 if latest is not settled:
                     settled = self._take_stock(replica, surveyor, reader)
                 if surveyor.fault or messages or settled is latest:
-                    self._note(surveyor.fault)
+                    self._note(str(surveyor.fault or ""))
                 if not self._is_ready:
                     self._approach(replica, surveyor)
                 elif replica.complete_s != complete_s:
@@ -133,6 +142,17 @@ class Follower:
                 if self._is_ready and self._snapshots and time.monotonic() >= self._save_at_s:
                     self._snapshots.save(replica.bookmark)
                     self._save_at_s = time.monotonic() + self._snapshot_interval_s
+
+    def _apply(self, replica: Replica, messages: list, reader: Reader) -> None:
+        began_s, is_behind = time.monotonic(), len(messages) > _BATCH // 2
+        more = (
+            reader.read(_BATCH, 0)
+            for _ in range(_CATCHING_UP_BATCHES if is_behind and not self._is_ready else 0)
+        )
+        replica.apply(chain(messages, chain.from_iterable(more)), self._is_ready)
+        replica.bookmark.places |= reader.places
+        if self._is_ready and not is_behind:
+            time.sleep(min(_LONGEST_REST_S, _REST * (time.monotonic() - began_s)))
 
     def _open(self, log: Survey, partitions: list[int], tombstones_s: float) -> Replica:
         bookmark = None
@@ -168,7 +188,7 @@ class Follower:
 
     def _report(self, replica: Replica) -> None:
         serves_until_s = replica.complete_s + self._max_staleness_s
-        self._reporter.report(replica.bookmark.log_id, replica.progresses.values(), serves_until_s)
+        self._reporter.report(replica.bookmark.log_id, replica.bookmark.progresses.values(), serves_until_s)
 
     def _withdraw(self) -> None:
         if self._is_ready:
@@ -179,7 +199,7 @@ class Follower:
         self._is_ready, self._announced_s, self._replica = False, math.inf, None
         self._note(fault)
 
-    def _note(self, fault: str | None) -> None:
+    def _note(self, fault: str) -> None:
         if fault and fault != self._fault:
             _log.warning("%s", fault)
         self._fault = fault

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from opentelemetry import metrics
@@ -31,14 +32,15 @@ _log = logging.getLogger("mirach.node")
 class Replica:
     def __init__(self, shard: Shard, topic: str, bookmark: Bookmark) -> None:
         self.bookmark, self._shard, self._topic = bookmark, shard, topic
-        self.progresses: dict[int, Progress] = {}
         self.complete_s = 0.0  # every change published before this time is applied
         self.unknown_schemas: set[int] = set()  # partitions whose schema entry is damaged
         self._complete_s = dict.fromkeys(bookmark.places, 0.0)
         if bookmark.schema:
             self._declare(bookmark.schema, False)
+        saved, bookmark.progresses = bookmark.progresses, {}
+        self._advance(saved)
 
-    def apply(self, messages: list[Any], is_serving: bool) -> None:
+    def apply(self, messages: Iterable[Any], is_serving: bool) -> None:
         """Raises InvalidInput, before it applies any row, if the log does not fit this shard."""
         began_ns, rows, progresses = time.time_ns(), [], {}
         for message in messages:
@@ -47,7 +49,8 @@ class Replica:
                 rows.append(entry)
             elif isinstance(entry, Progress):
                 entry.check(self.bookmark.partitions)
-                progresses[message.partition()] = entry
+                if entry.log_id == self.bookmark.log_id:
+                    progresses[message.partition()] = entry
             elif isinstance(entry, Schema):
                 self._declare(entry, is_serving)
                 self.unknown_schemas.discard(message.partition())
@@ -81,11 +84,11 @@ class Replica:
     def _advance(self, progresses: dict[int, Progress]) -> None:
         now_s = time.time()
         for partition, progress in progresses.items():
-            known = self.progresses.get(partition)
+            known = self.bookmark.progresses.get(partition)
             # A clock that runs ahead must not vouch for the future, so only a new heartbeat counts.
             if not known or known.complete_s != progress.complete_s:
                 self._complete_s[partition] = min(progress.complete_s, now_s)
-        self.progresses |= progresses
+        self.bookmark.progresses |= progresses
         self.complete_s = min(self._complete_s.values())
 
     def _measure(self, rows: list[Row], began_ns: int) -> None:

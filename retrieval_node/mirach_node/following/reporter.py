@@ -1,7 +1,5 @@
 """Tells publishers that this replica serves, and how much."""
 
-import os
-import socket
 from collections.abc import Collection
 
 from confluent_kafka import KafkaError
@@ -15,9 +13,8 @@ _TIMEOUT_S = 2
 
 
 class Reporter:
-    def __init__(self, topics: Topics, shard: tuple[int, int], name: str | None) -> None:
-        self._topic = topics.replicas
-        self._key = f"{name or f'{socket.gethostname()} pid {os.getpid()}'}, shard {shard[0]}/{shard[1]}"
+    def __init__(self, topics: Topics, name: str) -> None:
+        self._topic, self._name = topics.replicas, name
         self._producer = topics.cluster.producer({"linger.ms": 0, "message.timeout.ms": _TIMEOUT_S * 1000})
         self._failure: KafkaError | None = None
         self._has_reported = False
@@ -44,7 +41,7 @@ class Reporter:
             self._producer.flush(_TIMEOUT_S)
 
     def _send(self, value: bytes | None) -> None:
-        self._producer.produce(self._topic, value, self._key, 0, on_delivery=self._delivered)
+        self._producer.produce(self._topic, value, self._name, 0, on_delivery=self._delivered)
         self._producer.poll(0)
 
     def _delivered(self, failure: KafkaError | None, _message: object) -> None:

@@ -1,6 +1,7 @@
 """The options that say where an index's topics are, and the feed that they give a node."""
 
 import re
+import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,8 +102,9 @@ def open_feed(
         return None
     from mirach_node.following.follower import Follower
 
-    topics = open_topics(brokers, **names)
-    return Follower(index.shard, topics, shard, max_staleness_s, snapshot_folder, snapshot_interval_s)
+    topics, given = open_topics(brokers, **names), click.get_current_context().params
+    name = f"{socket.gethostname()} ({given['host']}:{given['port']})" if given.get("port") else None
+    return Follower(index.shard, topics, shard, max_staleness_s, snapshot_folder, snapshot_interval_s, name)
 
 
 def _refuse_given(names: set[str]) -> None:

@@ -30,4 +30,5 @@ def command(spec_file: str, partitions: int | None, session_timeout_s: float, **
     with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt):
         indexer = Indexer(read_spec(spec_file), open_topics(**names), partitions, session_timeout_s)
         gc.freeze()  # a full collection would walk the compiler's many objects, and hold up every change
+        gc.set_threshold(50_000)  # a batch's objects go when it does
         indexer.run()

@@ -25,6 +25,8 @@ def command(
     files: tuple[str, ...], spec_file: str, kafka_properties: str | None, wait: bool, **options: Any
 ) -> None:
     """Check records and send them to Kafka. A FILE is JSON Lines or Parquet, or - for standard input."""
+    from confluent_kafka import KafkaException
+
     from mirach.publisher import Publisher
     from mirach_protocol import telemetry
     from mirach_protocol.kafka import read_properties
@@ -41,6 +43,8 @@ def command(
                 click.echo(served if replicas else "indexed, but no replica is ready")
     except (ConnectionError, TimeoutError) as error:
         raise click.ClickException(str(error)) from None
+    except KafkaException as error:
+        raise click.ClickException(f"Kafka: {error.args[0].str()}") from None
     problems.exit()
 
 
