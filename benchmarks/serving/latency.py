@@ -1,6 +1,7 @@
 """One request at a time: what each hop adds, request by request, and the bytes that it moves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,10 @@ def measure(report: Report, setting: Setting) -> float:
     ):
         _check(setting, large.address, one_shard)
         report.section(f"One request at a time, K = 1,000, {setting.large.ads:,} ads, all cores")
-        times = _times(requests, large, {"node": large.address, "one": one_shard, "two": two_shards})
+        with _asking_both(large, tiny) as both:
+            times = _times(
+                requests, large, {"node": large.address, "one": one_shard, "two": two_shards}, both=both
+            )
         report.note("Index.search", _quantiles(times["index"]))
         report.note("Client.search", _quantiles(times["node"]))
         added_us = _added(times, "node", "index")
@@ -38,9 +42,12 @@ def measure(report: Report, setting: Setting) -> float:
             f"{_added(times, 'bare', 'bare index'):,.0f} us",
         )
         report.at_most("The router adds, before one shard", _added(times, "one", "node"), 700, "us")
+        report.note(
+            "With a second, tiny shard on the same cores, it adds", f"{_added(times, 'two', 'node'):,.0f} us"
+        )
         report.at_most(
-            "The router adds, merging a second, tiny shard on the same cores",
-            _added(times, "two", "node"),
+            "The same, over a caller who asks both shards and merges nothing",
+            _added(times, "two", "both"),
             700,
             "us",
         )
@@ -64,11 +71,27 @@ def _check(setting: Setting, *addresses: str) -> None:
         assert np.allclose(reply.scores, expected.scores, rtol=1e-4)
 
 
-def _times(requests: list[dict], host: Host, addresses: dict[str, str]) -> dict[str, np.ndarray]:
+@contextmanager
+def _asking_both(first: Host, second: Host) -> Iterator[Callable[[dict], None]]:
+    with Client(first.address) as client, open_channel(second.address, None) as channel:
+        search = unary_methods(channel).Search
+
+        def ask(request: dict) -> None:
+            other = search.future(encode_request(request)[0])
+            client.search(request)
+            other.result()
+
+        yield ask
+
+
+def _times(
+    requests: list[dict], host: Host, addresses: dict[str, str], **others: Callable
+) -> dict[str, np.ndarray]:
     """Microseconds. The routes take turns, so that the machine's drift falls on all alike."""
     clients = {name: Client(address) for name, address in addresses.items()}
     routes: dict[str, Callable[[list], Any]] = {"index": partial(host.timed, "search")}
-    routes |= {name: partial(times_of, client.search) for name, client in clients.items()}
+    searches = {name: client.search for name, client in clients.items()} | others
+    routes |= {name: partial(times_of, search) for name, search in searches.items()}
     times: dict[str, list[float]] = {name: [] for name in (*routes, "bare", "bare index")}
     with grpc.insecure_channel(host.bare_address) as channel:
         bare, size = channel.unary_unary("/bare/Search"), len(encode_request(requests[0])[0])

@@ -79,7 +79,7 @@ class _Errand:
             _repeats.add(1, {"cause": "slow"})
             self._send(replica)
         else:
-            self.hedge_at = time.monotonic() + self._shard.hedge_delay_s()
+            self.hedge_at = time.monotonic() + self._shard.hedge_delay_s(self._method)
 
     def settle(self, call: grpc.Future) -> None:
         if self.answer is not None:
@@ -88,8 +88,8 @@ class _Errand:
         answer, now = answer_of(call, replica), time.monotonic()
         if not isinstance(answer, ServiceError):
             replica.answered()
-            if self._method == "Search" and isinstance(answer, bytes):
-                self._shard.observe(now - sent)
+            if isinstance(answer, bytes):
+                self._shard.observe(self._method, now - sent)
             for beaten, (slow, slow_sent) in self._calls.items():
                 if slow_sent < sent:
                     slow.lagged(now - slow_sent)
@@ -110,5 +110,5 @@ class _Errand:
         self._calls[call] = replica, now
         call.add_done_callback(lambda done: self._finished.put((self, done)))
         # A hedge needs time to be answered in.
-        delay_s = min(self._shard.hedge_delay_s(), max((self._deadline - now) / 2, 0))
+        delay_s = min(self._shard.hedge_delay_s(self._method), max((self._deadline - now) / 2, 0))
         self.hedge_at = now + delay_s if len(self._tried) < len(self._shard.current) else inf

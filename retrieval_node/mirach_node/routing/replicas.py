@@ -21,9 +21,9 @@ from mirach_protocol.wire.channels import (
 _REWATCH_S = 0.05
 _LONGEST_REST_S = 5.0
 _SMOOTHING = 0.05
-_SHORTEST_HEDGE_S = 0.002
+_SHORTEST_HEDGE_S, _FIRST_TIMING = 0.002, (0.05, 0.0)
 # Hedges may add a tenth to the load, and no more: under overload, every call is slow.
-_HEDGES_PER_CALL, _HEDGES_PER_S, _HEDGES_SAVED = 0.1, 20, 50
+_HEDGES_PER_CALL, _HEDGES_PER_S, _HEDGES_SAVED = 0.1, 10, 50
 _log = logging.getLogger("mirach.router")
 
 
@@ -78,7 +78,9 @@ class Replicas:
         self._addresses: dict[str, set[str]] = {name: set() for name in self.names}
         self.current: dict[str, Replica] = {}
         self._leaving: list[Replica] = []
-        self._typical_s, self._deviation_s = 0.01, 0.0
+        self._timings: dict[
+            str, tuple[float, float]
+        ] = {}  # by method: the typical seconds, and their deviation
         self._hedges, self._hedged_at = float(_HEDGES_SAVED), time.monotonic()
         self.resolve()
 
@@ -106,12 +108,17 @@ class Replicas:
             default=None,
         )
 
-    def hedge_delay_s(self) -> float:
-        return max(self._typical_s + 4 * self._deviation_s, 2 * self._typical_s, _SHORTEST_HEDGE_S)
+    def hedge_delay_s(self, method: str) -> float:
+        typical_s, deviation_s = self._timings.get(method, _FIRST_TIMING)
+        return max(typical_s + 4 * deviation_s, 2 * typical_s, _SHORTEST_HEDGE_S)
 
-    def observe(self, duration_s: float) -> None:
-        self._deviation_s += _SMOOTHING * (abs(duration_s - self._typical_s) - self._deviation_s)
-        self._typical_s += _SMOOTHING * (duration_s - self._typical_s)
+    def observe(self, method: str, duration_s: float) -> None:
+        typical_s, deviation_s = self._timings.get(method, (duration_s, 0.0))
+        error_s = duration_s - typical_s
+        self._timings[method] = (
+            typical_s + _SMOOTHING * error_s,
+            deviation_s + _SMOOTHING * (abs(error_s) - deviation_s),
+        )
         self._hedges += _HEDGES_PER_CALL
 
     def may_hedge(self) -> bool:

@@ -18,7 +18,7 @@ from mirach_protocol.wire.failures import ServiceError
 MAX_QUEUED = 256
 _SMOOTHING = 0.2
 _CROWDED_S, _PAUSE_S = 0.02, 0.0001
-_HEADROOM = 1.2  # passes vary, and work that ends just too late is all wasted
+_HEADROOM = 1.1  # passes vary, and work that ends just too late is all wasted
 
 
 class Job:
@@ -61,11 +61,12 @@ class Batcher:
             return
         if self.queued and self.queued + count > self._max_queued:
             raise _overloaded(f"the queue is at its limit of {self._max_queued:,} requests")
-        wait_s = max(self._pass_ends - now, 0) + (self.queued + count) * self._item_s
-        if now + wait_s * _HEADROOM > deadline:
-            raise _overloaded(
-                f"the answer would take about {wait_s * 1000:.3g} ms, too long for the deadline"
-            )
+        work_s = (self.queued + count) * self._item_s
+        wait_s = max(self._pass_ends - now, 0) + work_s
+        # With at most half of the time given to queued work, all of it can share the next pass. A longer
+        # queue leaves its head time only for small passes, which cost more for each request.
+        if now + max(wait_s, 2 * work_s if self.queued else 0) * _HEADROOM > deadline:
+            raise _overloaded(f"the queue holds {wait_s * 1000:,.1f} ms of work, too long for the deadline")
 
     def run(self, items: Sequence[Any], deadline: float) -> Job:
         job = Job(items, deadline)

@@ -1,5 +1,6 @@
 """A front process: it does a node's gRPC, checking and batching, and leaves only passes to the node."""
 
+import gc
 import os
 import signal
 import threading
@@ -124,6 +125,7 @@ def run_front(pipes: dict[str, Connection], spec: Spec, listener: Listener) -> N
                     stopping.set()
                 time.sleep(_POLL_INTERVAL_S)
 
+        gc.freeze()  # a full collection would walk the compiler's many objects
         with Server(front, front, listener):
             threading.Thread(target=keep_polling, name="mirach-poll", daemon=True).start()
             stopping.wait()

@@ -24,7 +24,7 @@ from mirach_protocol.wire.replies import Outcome, decode_results
 from mirach_protocol.wire.schema import SERVICE, raw
 
 _MOST_STREAMS = 8
-_REUSE_S, _LIFE_S = 1.0, 5.0
+_OPENING_S, _REUSE_S, _LIFE_S = 0.005, 1.0, 5.0
 _BUSY_S = 0.1  # a client with longer gaps between searches opens none
 _LARGEST_BYTES = 48 << 10  # within HTTP/2's least window, so that sending never blocks
 
@@ -61,13 +61,14 @@ class Streams:
     def note_plain_search(self) -> None:
         now, previous = time.monotonic(), self._last_plain_search
         self._last_plain_search = now
-        if now - previous < _BUSY_S and now - self._opened[0] > _REUSE_S:
+        oldest, latest = self._opened[0], self._opened[-1]
+        if now - previous < _BUSY_S and now - oldest > _REUSE_S and now - latest > _OPENING_S:
             self._opened.append(now)
             _Stream(self._method, self._idle)
 
     def _take(self, now: float) -> "_Stream | None":
         with suppress(IndexError):
-            while not (stream := self._idle.popleft()).is_usable(now):
+            while not (stream := self._idle.pop()).is_usable(now):
                 pass
             return stream
         return None
