@@ -40,13 +40,19 @@ def measure(report: Report, setting: Setting) -> float:
 def _overload(report: Report, host: Host, messages: list[bytes], capacity: float, duration_s: float) -> float:
     report.section(f"Open loop at three times one core's capacity of {capacity:,.0f} requests/s")
     shares, memory = [], []
-    # A long deadline fills the queue, and the first wave starts its threads.
-    for wave, timeout_s in enumerate((5.0, 5.0, 0.25, 0.1)):
+    # A long deadline fills the queue, which starts its threads. A short one rules out full batches.
+    for wave, timeout_s in enumerate((5.0, 1.0, 0.25, 0.1)):
+        in_flight = max(min(int(0.8 * capacity * timeout_s), 64), 2)
+        within = (
+            capacity if in_flight == 64 else unary_rate(host.address, messages, duration_s / 2, in_flight)
+        )
         start = time.monotonic()
         tally = send(Traffic(host.address, None, messages, 3 * capacity, duration_s, timeout_s), wave)
-        shares.append(tally.statuses["OK"] / (time.monotonic() - start) / capacity)
+        goodput = tally.statuses["OK"] / (time.monotonic() - start)
+        shares.append(goodput / within)
         memory.append(host.resident_mib())
-        report.at_least(f"Goodput, with a deadline of {timeout_s * 1000:,.0f} ms", 100 * shares[-1], 85, "%")
+        measure = f"Goodput, of the {within:,.0f}/s possible within a {timeout_s * 1000:,.0f} ms deadline"
+        report.at_least(measure, 100 * shares[-1], 85, "%")
         report.note("", ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common()))
     report.at_most(
         f"Growth of memory after the first wave, from {memory[0]:,.0f} MiB",
