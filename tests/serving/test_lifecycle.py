@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -11,6 +12,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from mirach import Client, ServiceError, Tls
+from mirach_kernels.backend import DeviceFull
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.wire.channels import watch_health
 from mirach_protocol.wire.replies import decode_reply, decode_results
@@ -65,6 +67,21 @@ def test_a_fed_node_follows_its_feed_and_never_applies(cluster):
     wait_until(lambda: is_healthy(cluster, server))
 
 
+def test_a_full_device_refuses_an_update_and_a_failed_write_ends_readiness(cluster, monkeypatch):
+    index, ad = small_index(), {"id": 7, "targeting": "true", "embedding": [1, 1]}
+    client = cluster.client(cluster.node(index))
+    with monkeypatch.context() as patch, pytest.raises(ServiceError, match="RESOURCE_EXHAUSTED: no room"):
+        patch.setattr(index.shard._backend, "reserve", Mock(side_effect=DeviceFull("no room")))
+        client.apply([ad])
+    assert client.search(REQUEST).ids == [3, 2, 1]
+    monkeypatch.setattr(index.shard._contents, "apply", Mock(side_effect=IndexError))
+    with pytest.raises(ServiceError, match="INTERNAL"):
+        client.apply([ad])
+    with pytest.raises(ServiceError, match="UNAVAILABLE: a write failed halfway"):
+        client.search(REQUEST)
+    assert not client.stats().ready
+
+
 def test_apply_is_off_unless_asked_for(cluster):
     client = cluster.client(cluster.node(small_index(), apply=False))
     with pytest.raises(ServiceError, match="--allow-apply"):
@@ -115,6 +132,8 @@ def certified(folder, authority, trusted, name="localhost"):
     trusted.cert_pem.write_to_path(tls.ca)
     certificate.cert_chain_pems[0].write_to_path(tls.cert)
     certificate.private_key_pem.write_to_path(tls.key)
+    for file in (tls.ca, tls.cert, tls.key):  # as Windows saves them
+        file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
     return tls
 
 

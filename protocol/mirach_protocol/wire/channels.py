@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -76,7 +77,9 @@ class Tls:
             if self.cert is not None:
                 context.load_cert_chain(self.cert, self.key, password="")
             files = self.ca, self.cert, self.key
-            return tuple(None if file is None else Path(file).read_bytes() for file in files)
+            return tuple(
+                None if file is None else Path(file).read_bytes().removeprefix(BOM_UTF8) for file in files
+            )
         except OSError as error:
             raise InvalidInput(f"TLS: {place}: {error.strerror}") from None
 

@@ -37,6 +37,8 @@ def status_of(error: Exception) -> tuple[StatusCode, str]:
         return error.code, error.message[:_LONGEST_MESSAGE]
     if isinstance(error, InvalidInput):
         return StatusCode.INVALID_ARGUMENT, str(error)[:_LONGEST_MESSAGE]
+    if isinstance(error, MemoryError):
+        return StatusCode.RESOURCE_EXHAUSTED, str(error)[:_LONGEST_MESSAGE] or "out of memory"
     # The exception's own text is left out: it may quote a user's attributes.
     stack = "".join(traceback.format_tb(error.__traceback__))
     _log.error("a call failed with %s", type(error).__name__, extra={"stack": stack})

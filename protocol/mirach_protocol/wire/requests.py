@@ -29,11 +29,9 @@ def encode_request(request: Mapping[str, Any]) -> tuple[bytes, Request]:
         if not parsed.names:
             _fill(message, request, parsed.paths[0])
         else:
-            # A path cannot say "withhold nothing" on the wire, so each gets its whole list.
-            _fill_part(message, {**request, "paths": None, "withheld": None})
-            for name, path in zip(parsed.names, parsed.paths, strict=True):
-                part = {**request["paths"][name], "withheld": path.withheld}
-                _fill_part(message.paths.add(key=name).value, part)
+            _fill_part(message, {**request, "paths": None})
+            for name in parsed.names:
+                _fill_part(message.paths.add(key=name).value, request["paths"][name])
     except InvalidRequest:
         raise
     except (ValueError, TypeError, RecursionError) as error:

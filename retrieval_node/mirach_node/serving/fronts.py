@@ -47,11 +47,12 @@ class Fronts:
             target=run_front, args=(theirs, node.shard.spec, listener), name="mirach-front"
         )
         process.start()
-        own: dict[str, Callable[..., Any]] = {"answer": node.shard.answer, "poll": self._poller()}
         for name, (ours, far) in pipes.items():
             far.close()
             threading.Thread(
-                target=_serve, args=(ours, own.get(name) or getattr(node, name)), daemon=True
+                target=_serve,
+                args=(ours, self._poller() if name == "poll" else getattr(node, name)),
+                daemon=True,
             ).start()
         return process
 

@@ -9,20 +9,21 @@ from grpc import StatusCode
 from msgspec.structs import astuple
 
 from mirach_node.feed import Feed
-from mirach_node.search.questions import Question
+from mirach_node.search.questions import Asked, Question
 from mirach_node.search.searcher import counting
 from mirach_node.serving.batcher import MAX_QUEUED, Batcher
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
-from mirach_node.shard import Shard
+from mirach_node.shard import Shard, ShardDamaged
 from mirach_protocol.errors import InvalidRequest, unknown
-from mirach_protocol.replies import ApplyReport, Explanation, ServerStats
+from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
 from mirach_protocol.requests import parse_ad_id
 from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import Outcome
 from mirach_protocol.wire.requests import read
 
 STARTING = "starting: loading ads and warming kernels"
+_DAMAGED = "a write failed halfway, so the node must restart"
 _MAX_QUEUED_ASIDE = 16
 _PATIENT_S = 1.0
 _patient_callers = threading.Semaphore(16)
@@ -40,7 +41,7 @@ class Node:
         max_queued: int = MAX_QUEUED,
     ) -> None:
         self.shard, self._apply, self._feed = shard, apply, feed
-        self._searches = Searches(shard.check, shard.answer, self.staleness_s, meters, max_queued)
+        self._searches = Searches(shard.check, self.answer, self.staleness_s, meters, max_queued)
         # Explanations and writes take turns in short queues of their own, so they cannot fill the server.
         self._explanations, self._writes = (
             Batcher(lambda works: [work() for work in works], 1, _MAX_QUEUED_ASIDE) for _ in range(2)
@@ -68,6 +69,16 @@ class Node:
     def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
         require_ready(self.problem, deadline)
         return self._searches.run(requests, deadline)
+
+    def answer(self, requests: list[Asked]) -> list[Reply]:
+        try:
+            return self.shard.answer(requests)
+        except ShardDamaged:
+            self._closed_because = _DAMAGED
+            raise ServiceError(StatusCode.UNAVAILABLE, _DAMAGED) from None
+
+    def is_damaged(self) -> bool:
+        return self._closed_because == _DAMAGED
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
         require_ready(self.problem, deadline)

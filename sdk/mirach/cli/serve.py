@@ -71,7 +71,9 @@ def command(
                 feed.start()
                 ending.callback(feed.stop)
             node.open()
-            wait_for_signal(unless=lambda: fronts is not None and fronts.have_failed())
+            wait_for_signal(unless=lambda: node.is_damaged() or (fronts is not None and fronts.have_failed()))
+            if node.is_damaged():
+                raise click.ClickException(str(node.problem()))
             if fronts and fronts.have_failed():
                 raise click.ClickException("a front process ended, so the node is stopping")
     problems.exit()
