@@ -75,10 +75,10 @@ class Batcher:
             self._queue.append(job)
             self.queued += len(items)
             waits, self._running = self._running, True
-        if waits:
-            job.done.acquire()
-        elif self._next_pass():
+        # The kernel keeps buffers for each thread, so only the batcher's own runs large passes.
+        if not waits and (job.queued < self._crowded_until or self._next_pass()):
             self._thread.submit(self._empty_queue)
+        job.done.acquire()
         return job
 
     def _empty_queue(self) -> None:
