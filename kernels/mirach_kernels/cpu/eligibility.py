@@ -13,6 +13,7 @@ from mirach_kernels.tables import PAGE_SLOTS, SEGMENT_ITEMS, Tables
 LIST_SLOTS = 8192
 LIST_ROOM = LIST_SLOTS + 4 * PAGE_SLOTS  # for the last page, and for reading ahead
 _AHEAD = 96
+_STRANDS = 64
 _SMALLEST_PACING = 1e-30
 
 
@@ -75,6 +76,19 @@ def list_targeted(
         count = append_slots(slots, count, page * PAGE_SLOTS, passing)
         page += 1
     return count, page
+
+
+@kernel
+def interleave(slots: np.ndarray, count: int, spare: np.ndarray) -> None:
+    """Read in rising order, a thin list makes the processor fetch the vectors in between as well."""
+    length = uint64(count // _STRANDS)
+    if count < _STRANDS * 16 or 2 * count > slots[count - 1] - slots[0]:
+        return
+    for at in range(uint64(_STRANDS) * length):
+        spare[at] = slots[at]
+    for step in range(length):
+        for strand in range(uint64(_STRANDS)):
+            slots[step * uint64(_STRANDS) + strand] = spare[strand * length + step]
 
 
 @kernel

@@ -18,6 +18,7 @@ from mirach_kernels.cpu.atomics import fetch_add, wait_for
 from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.eligibility import (
     LIST_SLOTS,
+    interleave,
     keep_eligible,
     list_targeted,
     pace_campaigns,
@@ -82,6 +83,8 @@ def _scan_pages(
                 )
                 if number == 0:
                     stretch_end = page
+                if len(batch.users) == 1:
+                    interleave(listing.ads.slots, count, listing.labels)
                 if controlled:
                     count = keep_eligible(tables, batch, user, failing, pacing[number], listing, count)
                 for path in range(user.end_path - user.first_path):
