@@ -15,7 +15,6 @@ from mirach_indexer.encoder import Encoder
 from mirach_indexer.heads import rejected_head
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.kafka import Cluster, Settings
-from mirach_protocol.log.surveys import survey
 from mirach_protocol.log.things import key_of
 from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, Topics
 from mirach_protocol.log.traces import headers_of
@@ -48,8 +47,7 @@ class Publisher:
     ) -> None:
         self._encoder, self._timeout_s = Encoder(read_spec(spec_file)), timeout_s
         self._topics = Topics(Cluster(brokers, properties), topic, topic_prefix)
-        self._topics.create_campaigns()
-        self._receipt = Receipt(survey(self._topics.cluster.admin(), topic).topic_id, {})
+        self._receipt = Receipt(self._topics.create_campaigns().topic_id, {})
         self._producer = self._topics.cluster.producer(
             {**_PRODUCER, "message.timeout.ms": int(timeout_s * 1e3)}
         )

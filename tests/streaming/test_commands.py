@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives import serialization
 from benchmarks.streaming.processes import IndexerProcess, NodeProcess, Site
 from mirach import ServiceError
 from mirach.cli import main
+from mirach.publisher import Publisher
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.topics import Topics
 from tests.services.kafka import Kafka
@@ -75,6 +76,11 @@ def test_a_publisher_takes_what_an_index_takes_and_says_what_the_topic_will_not(
     ]
     sent = {each.key(): json.loads(each.value()) for each in pipeline.messages(pipeline.topics.campaigns)}
     assert (report.published, sent[b"ad/0"], sent[b"ad/1"]) == (2, ad(0, embedding=[0, 0]), ad(1))
+
+
+def test_a_publisher_creates_its_topic_and_can_use_it_at_once(kafka, tmp_path):
+    publisher = Publisher(write_spec(tmp_path, SPEC), kafka.address, tmp_path.name)
+    assert publisher.publish([ad(1)]).published == 1
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class Log:
         self.take_over()
 
     def take_over(self):
-        self.ledgers = {at: Ledger(at, Progress("", 2, "", 0, "", {}, 0.0, {})) for at in range(2)}
+        self.ledgers = {at: Ledger(at, Progress("", 2, "", Place(), "", {}, 0.0, {})) for at in range(2)}
         for partition, key, value in self.messages:
             self.ledgers[partition].take(read_entry(key, value))
 

@@ -5,14 +5,19 @@ import time
 
 import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
+from msgspec.structs import replace
 
 from mirach_indexer.service.envelopes import Envelope, read_envelope
 from mirach_indexer.service.indexer import Indexer
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.entries import RECORD_HEADER
+from mirach_protocol.log.reader import Place, Reader, Truncated
+from mirach_protocol.log.sealing import seal
 from mirach_protocol.log.things import partition_of
 from mirach_protocol.spec import read_spec
-from tests.services.process import wait_until
+from tests.services.kafka import Kafka
+from tests.services.process import required, wait_until
 from tests.streaming.pipeline import SPEC, ad, configure
 
 
@@ -66,9 +71,13 @@ def test_a_redelivered_record_neither_undoes_a_pause_nor_is_rejected_twice(pipel
             pipeline.send(
                 message.value(), key=message.key(), partition=message.partition(), topic=topics.sorted
             )
+            # From a sorter that takes this for an earlier topic. Later records must not pass for repeats.
+            late = seal(replace(envelope, sorted_id="earlier", offset=99))
+            pipeline.send(message.value(), key=late, partition=message.partition(), topic=topics.sorted)
+    pipeline.send(*map(ad, range(2, 8)))
     pipeline.indexer()
     pipeline.settle()
-    assert pipeline.node().ready().explain(1).reason == "paused"
+    assert pipeline.node().ready().ids() == [*range(2, 8)]
     assert len(pipeline.rejected()) == 1
 
 
@@ -152,3 +161,27 @@ def test_a_log_that_has_lost_its_beginning_is_never_served_in_part(pipeline):
     pipeline.node().refuses("was truncated")
     with pytest.raises(InvalidInput, match="was truncated"):
         Indexer(read_spec(pipeline.spec_file), topics).run()
+
+
+def test_a_partition_that_lost_its_end_and_grew_again_is_noticed():
+    def append(count):
+        producer = cluster.producer({"enable.idempotence": False})
+        producer.list_topics(topic, 10)
+        for _ in range(count):
+            producer.produce(topic, b"x")
+            assert producer.flush(30) == 0
+
+    with required(), Kafka() as broker:
+        cluster, topic = Cluster(broker.address), broker.create_topic()
+        append(2)
+        with Reader(cluster, topic, "test") as reader:
+            reader.add({0: Place()})
+            wait_until(lambda: (reader.read(9, 0.1), reader.positions == {0: 2})[1])
+        broker.stop()
+        (segment,) = broker.folder.glob(f"data/{topic}-0/*.log")
+        segment.write_bytes(segment.read_bytes()[: segment.stat().st_size // 2])  # as a power cut may
+        broker.start()
+        append(3)
+        with Reader(cluster, topic, "test") as later, pytest.raises(Truncated):
+            later.add(reader.places)
+            wait_until(lambda: later.read(9, 0.1))

@@ -1,11 +1,14 @@
 """Which partitions this process may write, as Kafka's consumer group has it."""
 
+import logging
 from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
 from mirach_protocol.kafka import Settings
 from mirach_protocol.log.topics import Topics
+
+_log = logging.getLogger("mirach.kafka")
 
 
 def member_settings(session_s: float) -> Settings:
@@ -35,8 +38,10 @@ class Membership:
     def poll(self) -> set[int]:
         """The partitions that were taken away, even if they have been given back since."""
         event = self._consumer.poll(0)
-        if event is not None and (error := event.error()) and error.fatal():
-            raise KafkaException(error)
+        if event is not None and (error := event.error()):
+            if error.fatal():
+                raise KafkaException(error)
+            _log.warning("the writers' group: %s", error.str())
         lost, self._lost = self._lost, set()
         return lost
 

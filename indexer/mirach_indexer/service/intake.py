@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from mirach_indexer.service.envelopes import Envelope, Heartbeat, read_envelope
 from mirach_indexer.service.ledger import Ledger
 from mirach_protocol.log.entries import Mark, Progress
+from mirach_protocol.log.reader import place_after
 
 _NEVER = Mark(0, 0.0)
 _log = logging.getLogger("mirach.indexer")
@@ -28,12 +29,13 @@ def take_in(
 ) -> tuple[list[Arrival], dict[int, Progress]]:
     arrivals: list[Arrival] = []
     progresses: dict[int, Progress] = {}
+    last = {}
     for message in messages:
         partition = message.partition()
         if (progress := progresses.get(partition)) is None:
             old = ledgers[partition].progress
             progress = progresses[partition] = replace(old, marks=dict(old.marks), origins=dict(old.origins))
-        progress.sorted_offset = message.offset() + 1
+        last[partition] = message
         envelope = read_envelope(message.key())
         if envelope is None:
             _log.error(
@@ -51,6 +53,8 @@ def take_in(
                 arrivals.append(Arrival(partition, envelope, message.value(), envelope.fault))
         elif envelope.campaigns_id == campaigns_id:
             _mark(progress, envelope)
+    for partition, message in last.items():
+        progresses[partition].sorted_place = place_after(message)
     return arrivals, progresses
 
 

@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from mirach_indexer.heads import rejected_head
 from mirach_indexer.service.envelopes import Envelope, Heartbeat
@@ -63,9 +63,15 @@ class Sorter:
         }
         with Reader(self._topics.cluster, self._topics.campaigns, self._group, settings) as reader:
             owned: set[int] = set()
+
+            def gain(consumer: Consumer, gained: list[TopicPartition]) -> None:
+                owned.update(each.partition for each in gained)
+                committed = consumer.committed(gained, TIMEOUT_S) if gained else []
+                reader.add({each.partition: _place_of(each) for each in committed})
+
             reader.consumer.subscribe(
                 [reader.topic],
-                on_assign=lambda _, gained: owned.update(each.partition for each in gained),
+                on_assign=gain,
                 on_revoke=lambda _, lost: owned.difference_update(each.partition for each in lost),
             )
             commit_at_s = time.monotonic()
@@ -88,7 +94,7 @@ class Sorter:
             self._sorted_id,
             self._campaigns_id,
             message.partition(),
-            epoch_of(message),
+            epoch_of(message.leader_epoch()),
             message.offset(),
             message.timestamp()[1] / 1000,
             key,
@@ -122,9 +128,18 @@ class Sorter:
                 self._producer.poll(0.05)
 
     def _commit(self, reader: Reader) -> None:
-        if reader.places and reader.places != self._committed and not self._producer.flush(0.5):
-            self._committed = dict(reader.places)
+        places = {partition: place for partition, place in reader.places.items() if place.offset > 0}
+        if places and places != self._committed and not self._producer.flush(0.5):
+            self._committed = places
             reader.consumer.commit(offsets=reader.offsets(self._committed), asynchronous=True)
+
+
+def _place_of(committed: TopicPartition) -> Place:
+    return (
+        Place(OFFSET_BEGINNING)
+        if committed.offset < 0
+        else Place(committed.offset, epoch_of(committed.leader_epoch))
+    )
 
 
 def _raise_failure(error: KafkaError | None, _message: object) -> None:

@@ -74,11 +74,11 @@ class Takeover:
         self._reader.add(dict.fromkeys(partitions, Place()))
 
     def _start_over(self, partition: int) -> None:
-        nothing = Progress(self._log_id, self._partitions, self._sorted_id, 0, "", {}, 0.0, {})
+        nothing = Progress(self._log_id, self._partitions, self._sorted_id, Place(), "", {}, 0.0, {})
         self._ledgers[partition] = Ledger(partition, nothing)
 
     def _finished(self, ledger: Ledger) -> Ledger:
         ledger.progress.check(self._partitions)
         if ledger.progress.sorted_id != self._sorted_id:
-            ledger.progress.sorted_id, ledger.progress.sorted_offset = self._sorted_id, 0
+            ledger.progress.sorted_id, ledger.progress.sorted_place = self._sorted_id, Place()
         return ledger

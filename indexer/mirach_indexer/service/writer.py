@@ -19,7 +19,7 @@ from mirach_indexer.service.takeover import Takeover
 from mirach_indexer.service.transactions import Outgoing, Transactions
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.entries import RECORD_HEADER, Erased, Row, Schema, key_for
-from mirach_protocol.log.reader import Place, Reader, Truncated
+from mirach_protocol.log.reader import Reader, Truncated
 from mirach_protocol.log.sealing import seal
 from mirach_protocol.log.surveys import Surveyor
 from mirach_protocol.log.topics import Topics
@@ -80,7 +80,7 @@ class Writer:
             self._schema, self._encoder = joined, Encoder(joined.widening(self._encoder.spec))
         ledger.schema = None  # so it is written again, which also mends a damaged one
         self._ledgers[partition] = ledger
-        reader.add({partition: Place(ledger.progress.sorted_offset)})
+        reader.add({partition: ledger.progress.sorted_place})
 
     def _read(self, reader: Reader, timeout_s: float) -> list[Any]:
         LAG.set(self._sorted.latest().lag(reader.positions), {"stage": "writer"})
@@ -105,7 +105,8 @@ class Writer:
             writes += self._erasures(partition, decision)
             writes.append(Write(partition, progress))
         offsets = [
-            TopicPartition(self._topics.sorted, at, each.sorted_offset) for at, each in progresses.items()
+            TopicPartition(self._topics.sorted, at, each.sorted_place.offset)
+            for at, each in progresses.items()
         ]
         is_committed = transactions.commit(self._outgoing(writes, decision), offsets, membership.proof)
         spans.end()

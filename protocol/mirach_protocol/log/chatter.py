@@ -17,7 +17,7 @@ class Chatter(logging.Filter):
         self._said_s: dict[str, float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING:
+        if record.levelno < logging.INFO:
             return True
         text, now_s = record.getMessage(), time.monotonic()
         gist = _INCIDENTAL.sub("", text)

@@ -14,6 +14,7 @@ import msgspec
 
 from mirach_protocol import rows
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.log.reader import Place
 from mirach_protocol.log.sealing import unseal
 from mirach_protocol.log.things import Thing, key_of, thing_of
 from mirach_protocol.scalars import ABSENT
@@ -82,7 +83,7 @@ class Progress(msgspec.Struct, array_like=True, tag=2):
     log_id: str  # Kafka's id for the topic that its writer believed it was in
     partitions: int  # of the log, which the hash depends on
     sorted_id: str
-    sorted_offset: int  # the next one to read
+    sorted_place: Place  # where to read on
     campaigns_id: str
     marks: dict[int, Mark]  # by partition of the campaign topic: every record before its mark is in
     complete_s: float  # every record published before this time is in

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from mirach_protocol.kafka import Cluster, Settings, next_batch
 from mirach_protocol.log.topics import TIMEOUT_S
@@ -51,7 +51,10 @@ class Reader:
             self.consumer.list_topics(self.topic, TIMEOUT_S)  # or reading waits for a periodic look-up
         self.places |= places
         self.positions |= {partition: place.offset for partition, place in places.items()}
-        self.consumer.incremental_assign(self.offsets(places))
+        self.consumer.incremental_assign(offsets := self.offsets(places))
+        for offset in offsets:
+            if places[offset.partition].epoch >= 0:
+                self.consumer.seek(offset)  # only this has the client check the epoch
 
     def remove(self, partitions: Iterable[int]) -> None:
         held = [partition for partition in partitions if partition in self.positions]
@@ -86,12 +89,15 @@ class Reader:
             else:
                 _log.warning("topic %s: %s", self.topic, error.str())
         for partition, message in last.items():
-            self.places[partition] = Place(message.offset() + 1, epoch_of(message))
+            self.places[partition] = place_after(message)
             ends[partition] = max(ends.get(partition, 0), message.offset() + 1)
         self.positions |= ends
         return messages
 
 
-def epoch_of(message: Message) -> int:
-    epoch = message.leader_epoch()
-    return -1 if epoch is None else epoch
+def place_after(message: Any) -> Place:
+    return Place(message.offset() + 1, epoch_of(message.leader_epoch()))
+
+
+def epoch_of(given: int | None) -> int:
+    return -1 if given is None else given

@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.chatter import Chatter
+from mirach_protocol.log.surveys import Survey, survey
 
 MAX_RECORD_BYTES = 2 << 20
 MAX_MESSAGE_BYTES = 8 << 20  # room for a record of the largest size, and its row
@@ -44,21 +45,21 @@ class Topics:
         self.sorted, self.log = f"{self.prefix}.sorted", f"{self.prefix}.log"
         self.rejected, self.replicas = f"{self.prefix}.rejected", f"{self.prefix}.replicas"
 
-    def create_campaigns(self) -> None:
-        """Raises ConnectionError if no broker answers."""
-        self._create(self._admin(), self.campaigns, AD_PARTITIONS, _QUEUE)
+    def create_campaigns(self) -> Survey:
+        """If it is missing. Raises ConnectionError if no broker answers."""
+        return self._create(self._admin(), self.campaigns, AD_PARTITIONS, _QUEUE)
 
     def create(self, ad_partitions: int | None = None) -> None:
         """Creates the topics that are missing, and raises InvalidInput if one has unsafe settings."""
         admin = self._admin()
         self._create(admin, self.campaigns, AD_PARTITIONS, _QUEUE)
-        partitions = self._create(admin, self.log, 1 + (ad_partitions or AD_PARTITIONS), _LOG)
+        partitions = len(self._create(admin, self.log, 1 + (ad_partitions or AD_PARTITIONS), _LOG).ends)
         if partitions < 2 or ad_partitions not in (None, partitions - 1):
-            wanted = f"{ad_partitions} for ads" if ad_partitions else "at least one for ads"
             raise InvalidInput(
-                f"topic {self.log} has {partitions} partitions, not one for campaigns and {wanted}"
+                f"topic {self.log} has one partition for campaigns and {partitions - 1} for ads, "
+                f"not {ad_partitions or 'one or more'}; for another number, use another topic prefix"
             )
-        if self._create(admin, self.sorted, partitions, _QUEUE) != partitions:
+        if len(self._create(admin, self.sorted, partitions, _QUEUE).ends) != partitions:
             raise InvalidInput(f"topic {self.sorted} must have {partitions} partitions, as {self.log} has")
         self._create(admin, self.rejected, 1, _QUEUE)
         self._create(admin, self.replicas, 1, _REPORTS)
@@ -71,8 +72,7 @@ class Topics:
                 self.campaigns,
             )
 
-    def _create(self, admin: AdminClient, topic: str, partitions: int, settings: Mapping[str, str]) -> int:
-        """Returns how many partitions the topic has."""
+    def _create(self, admin: AdminClient, topic: str, partitions: int, settings: Mapping[str, str]) -> Survey:
         known = admin.list_topics(topic, TIMEOUT_S)
         if known.topics[topic].error:
             copies = min(3, len(known.brokers))
@@ -83,12 +83,13 @@ class Topics:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise InvalidInput(f"topic {topic} cannot be created: {error.args[0].str()}") from None
         deadline_s = time.monotonic() + TIMEOUT_S
-        while error_found := known.topics[topic].error:  # brokers learn of it a moment after the controller
-            if time.monotonic() > deadline_s:
-                raise ConnectionError(f"topic {topic} cannot be used: {error_found.str()}")
-            time.sleep(0.01)
-            known = admin.list_topics(topic, TIMEOUT_S)
-        return len(known.topics[topic].partitions)
+        while True:
+            try:
+                return survey(admin, topic)
+            except ConnectionError:  # new partitions take a moment to have leaders
+                if time.monotonic() > deadline_s:
+                    raise
+                time.sleep(0.02)
 
     def _admin(self) -> AdminClient:
         with suppress(InvalidInput):  # a missing topic is for the caller

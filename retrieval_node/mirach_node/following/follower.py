@@ -145,11 +145,9 @@ class Follower:
 
     def _apply(self, replica: Replica, messages: list, reader: Reader) -> None:
         began_s, is_behind = time.monotonic(), len(messages) > _BATCH // 2
-        more = (
-            reader.read(_BATCH, 0)
-            for _ in range(_CATCHING_UP_BATCHES if is_behind and not self._is_ready else 0)
-        )
-        replica.apply(chain(messages, chain.from_iterable(more)), self._is_ready)
+        more = _CATCHING_UP_BATCHES if is_behind and not self._is_ready else 0
+        later = (message for _ in range(more) for message in reader.read(_BATCH, 0))
+        replica.apply(chain(messages, later), self._is_ready)
         replica.bookmark.places |= reader.places
         if self._is_ready and not is_behind:
             time.sleep(min(_LONGEST_REST_S, _REST * (time.monotonic() - began_s)))

@@ -70,7 +70,7 @@ def feed_options(command: Command) -> Command:
         click.option(
             "--snapshots",
             "snapshot_folder",
-            type=click.Path(file_okay=False, path_type=Path),
+            type=click.Path(file_okay=False, writable=True, path_type=Path),
             help="Where to keep a snapshot, for quick restarts.",
         ),
         seconds_option("--max-staleness", 60, "Refuse searches once changes this old may be missing."),
