@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.crashes.audit import audit
-from benchmarks.crashes.faults import FAULTS, RARE_FAULTS, Fleet
+from benchmarks.crashes.faults import FAULTS, SLOW_FAULTS, Fleet
 from benchmarks.crashes.traffic import Traffic
 from benchmarks.report import Report
 from benchmarks.streaming.processes import Site
@@ -23,9 +23,9 @@ _BROKER = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 200}
 
 
 def run(report: Report, smoke: bool, seed: int) -> str:
-    """A smoke run has each common fault once, and one kill of the broker."""
+    """A smoke run has each quick fault once, and one kill of the broker."""
     rng, world = random.Random(seed), World(seed)
-    faults = [*FAULTS, RARE_FAULTS[0]] if smoke else (3 * RARE_FAULTS + FAULT_COUNT * FAULTS)[:FAULT_COUNT]
+    faults = [*FAULTS, SLOW_FAULTS[0]] if smoke else (3 * SLOW_FAULTS + FAULT_COUNT * FAULTS)[:FAULT_COUNT]
     rng.shuffle(faults)
     totals: Counter[str] = Counter()
     with Kafka(_BROKER) as broker, tempfile.TemporaryDirectory() as folder:

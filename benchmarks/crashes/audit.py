@@ -32,9 +32,8 @@ def audit(fleet: Fleet, world: World) -> Counter[str]:
                     got, right = (_state(each.explain(number, request)) for each in (client, expected))
                     counts["ads"] += 1
                     if got != right:
-                        counts[
-                            "in another state" if got and right else "lost" if right else "back from deletion"
-                        ] += 1
+                        difference = "lost" if right else "back from deletion"
+                        counts["in another state" if got and right else difference] += 1
     return counts
 
 

@@ -209,8 +209,8 @@ FAULTS = [
     abort_records,
     malform_records,
 ]
-RARE_FAULTS = [
+SLOW_FAULTS = [
     kill_the_broker,
     fill_the_disk_of_the_broker,
     compact_the_campaigns_and_read_them_again,
-]  # slow ones
+]

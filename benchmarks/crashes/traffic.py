@@ -95,12 +95,9 @@ class Traffic:
         return record
 
     def _spoilt(self, record: dict) -> dict:
-        if (
-            record["id"] % 2
-        ):  # which of a stop and an older record came first would decide if the ad is stored
-            return {name: each for name, each in record.items() if name not in ("paused", "deleted")} | {
-                "x": 1
-            }
+        if record["id"] % 2:  # with a stop, the order would decide whether an older record is stored
+            going = {name: each for name, each in record.items() if name not in ("paused", "deleted")}
+            return going | {"x": 1}
         return record | self._world.choice([{"x": 1}, {"targeting": "(", "paused": True}, {"end": "soon"}])
 
     def _send(self, record: dict) -> None:

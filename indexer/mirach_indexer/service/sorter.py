@@ -49,9 +49,7 @@ class Sorter:
         ids = "".join(filter(str.isalnum, self._campaigns_id[:8] + self._sorted_id[:8]))
         self._group, self._session_s = f"{topics.prefix}.sorters-{ids}", session_s
         self._producer = topics.cluster.producer({**_PRODUCER, "on_delivery": _raise_failure})
-        self._producer.list_topics(
-            topics.sorted, TIMEOUT_S
-        )  # or its first message waits for a periodic look-up
+        self._producer.list_topics(topics.sorted, TIMEOUT_S)  # or it waits for a periodic look-up
         self._beaten: Survey | None = None
         self._committed: dict[int, Place] = {}
 

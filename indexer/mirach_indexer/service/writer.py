@@ -62,9 +62,8 @@ class Writer:
                     takeover.abandon(lost)
                     self._ledgers = {at: ledger for at, ledger in self._ledgers.items() if at not in lost}
                     batch = [message for message in batch if message.partition() not in lost]
-                for partition, ledger in takeover.advance(
-                    membership, membership.owned - self._ledgers.keys()
-                ):
+                gained = membership.owned - self._ledgers.keys()
+                for partition, ledger in takeover.advance(membership, gained):
                     self._adopt(partition, ledger, reader)
                 batch = batch or self._read(reader, 0 if takeover.is_reading else 0.05)
                 began_s = time.monotonic()
@@ -127,13 +126,8 @@ class Writer:
     def _outgoing(self, writes: list[Write], decision: Decision) -> Iterator[Outgoing]:
         for partition, entry, record in writes:
             value = None if isinstance(entry, Erased) else seal(entry)
-            yield (
-                self._topics.log,
-                partition,
-                key_for(entry),
-                value,
-                [(RECORD_HEADER, record)] if record else None,
-            )
+            headers = [(RECORD_HEADER, record)] if record else None
+            yield self._topics.log, partition, key_for(entry), value, headers
         for arrival in decision.rejected:
             yield self._topics.rejected, _ANY_PARTITION, arrival.envelope.key, self._complaint(arrival), None
 
