@@ -1,20 +1,25 @@
-"""Services that the whole run shares. A test that stops or kills one starts its own instead."""
+"""Services that the whole run shares. A test that stops or kills one starts its own instead.
+
+Each fixture imports its own service, so that other tests run where the client packages are absent.
+"""
 
 import pytest
 
-from tests.services.kafka import Kafka
 from tests.services.process import required
-from tests.services.redis import Redis
 
 
 @pytest.fixture(scope="session")
 def kafka():
+    from tests.services.kafka import Kafka
+
     with required(), Kafka() as broker:
         yield broker
 
 
 @pytest.fixture(scope="session")
 def redis_server():
+    from tests.services.redis import Redis
+
     with required(), Redis() as server:
         yield server
 
