@@ -64,7 +64,7 @@ class Feed:
                         raise ConnectionError(f"Kafka: {error.str()}")
                     else:
                         _log.warning("Kafka: %s", error.str())
-                if messages and self._write(self._parsed(messages)):
+                if messages and self._write(*self._parsed(messages)):
                     try:
                         consumer.commit(asynchronous=False)
                     except KafkaException as error:
@@ -74,8 +74,9 @@ class Feed:
         finally:
             consumer.close()
 
-    def _parsed(self, messages: Sequence[Message]) -> list[Record]:
-        records = []
+    def _parsed(self, messages: Sequence[Message]) -> tuple[list[Record], list[Message]]:
+        """The valid records, and the message of each."""
+        records, sources = [], []
         for message in messages:
             sent_ms, value = message.timestamp()[1], message.value()
             try:
@@ -84,22 +85,29 @@ class Feed:
                 else:
                     data = decode_json(value)
                 records.append(parse_record(data, sent_ms * 1000 + 999 if sent_ms > 0 else now_us()))
+                sources.append(message)
             except InvalidInput as error:
-                self.rejected += 1
-                self._on_rejected(f"{self._topic}[{message.partition()}]@{message.offset()}: {error}")
-        return records
+                self._reject(message, str(error))
+        return records, sources
 
-    def _write(self, records: list[Record]) -> bool:
+    def _reject(self, message: Message, reason: str) -> None:
+        self.rejected += 1
+        self._on_rejected(f"{self._topic}[{message.partition()}]@{message.offset()}: {reason}")
+
+    def _write(self, records: list[Record], sources: list[Message]) -> bool:
         """Tries until the store takes them. False if the feed was stopped first."""
         has_warned = False
         while True:
             try:
-                self._store.apply(records)
-                self.stored += len(records)
-                return True
+                rejections = self._store.apply(records)
+                break
             except StoreError as error:
                 if not has_warned:
                     _log.warning("waiting for the store: %s", error)
                 has_warned = True
             if self._stopped.wait(_RETRY_S):
                 return False
+        self.stored += len(records) - len(rejections)
+        for rejection in rejections:
+            self._reject(sources[rejection.position], rejection.reason)
+        return True

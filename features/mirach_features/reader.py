@@ -1,6 +1,7 @@
 """Features for requests, online."""
 
 import logging
+import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -65,6 +66,7 @@ class Reader:
         self._store, self._timeout_s = store, timeout_s
         self._counting, self._refreshing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self._follower: Follower | None = None
+        self._pid = os.getpid()
         if model is not None:
             features = Registry(store).pinned(model)
         if features is not None:
@@ -72,7 +74,7 @@ class Reader:
         else:
             self._follower = Follower(store, names, self._count_failure)
             self.refresh()
-            threading.Thread(target=self._follow, args=[self._follower], name="features", daemon=True).start()
+            self._start_following(self._follower)
         # The first request should wait for neither the compiled code nor a connection.
         self.plan.read(store, [], [], [], 0)
         with suppress(StoreError):
@@ -99,6 +101,7 @@ class Reader:
 
     def refresh(self) -> None:
         """Takes in releases now. A thread does so anyway, as soon as the registry changes."""
+        self._notice_fork()
         if self._follower:
             with self._refreshing:
                 self._follower.refresh()
@@ -115,6 +118,7 @@ class Reader:
         self.close()
 
     def _read(self, requests: list[_Request], timeout_s: float | None) -> Batch:
+        self._notice_fork()
         clock_us = now_us() + 1  # so that what was written in this very microsecond is in the past
         batch = self.plan.read(
             self._store,
@@ -139,6 +143,20 @@ class Reader:
             self.failures[name] += count
         if is_news:
             _log.warning("feature %s: %s", name, reason)
+
+    def _notice_fork(self) -> None:
+        """A forked process, such as a web server's worker, inherits locks as they stood, and no thread."""
+        if (pid := os.getpid()) == self._pid:
+            return
+        was_refreshing, self._pid = self._refreshing.locked(), pid
+        self._counting, self._refreshing = threading.Lock(), threading.Lock()
+        if self._follower:
+            if was_refreshing:
+                self._follower.rebuild()
+            self._start_following(self._follower)
+
+    def _start_following(self, follower: Follower) -> None:
+        threading.Thread(target=self._follow, args=[follower], name="features", daemon=True).start()
 
     def _follow(self, follower: Follower) -> None:
         is_reachable = True

@@ -1,12 +1,14 @@
 import csv
 import random
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from mirach_features import Reader, event, events, feature, profile, request
+from mirach_features import MemoryStore, Reader, event, events, feature, profile, request
+from mirach_features.offline import output
 from mirach_features.offline.backfill import Backfill
 from mirach_features.offline.logs import Naming
 from mirach_protocol.errors import InvalidInput
@@ -121,6 +123,7 @@ def test_a_table_keeps_the_requests_and_names_the_versions():
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
         CLEAN.upper(),
+        CLEAN.replace("50,99", '50,"9\n9"'),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("T", " ").replace("Z", "+00:00"),
         CLEAN.replace("2027-01-15T07:59:59Z", str(NOW - 1)),
@@ -153,6 +156,7 @@ def test_times_without_an_offset_need_a_zone(tmp_path):
         (CLEAN.replace("\n7,2027-01-15T08", "\n,2027-01-15T08"), "row 3: user: expected"),
         (CLEAN.replace("zip", "price"), "two columns are named 'price'"),
         (CLEAN + "7,1\n", "Expected 4 columns, got 2"),
+        (CLEAN.replace("01234", '"01234'), "row 2: zip: a quote is opened and never closed"),
         ("", "the file is empty"),
     ],
 )
@@ -166,3 +170,61 @@ def test_empty_logs_give_empty_results(tmp_path):
     (path := tmp_path / "empty.csv").write_text("user,time,price,zip\n")
     assert Backfill(FEATURES, REQUESTS, path).values()["spend"].tolist() == [0]
     assert Backfill(FEATURES, path, path).table().num_rows == 0
+
+
+@pytest.mark.parametrize(
+    ("profiles", "message"),
+    [
+        ({"user": [7], "Updated At": [NOW + 5], "score": [1]}, "'Updated At' looks like it"),
+        ({"user": [7], "timestamp": [NOW + 5], "score": [1]}, "'timestamp' looks like it"),
+        (
+            {"user": [7, 8, 7, 7], "day": [1, 1, 2, 3], "score": [1, 5, 1, 2]},
+            "row 4: score: the user has another",
+        ),
+    ],
+)
+def test_profiles_whose_times_were_not_found_are_refused_since_they_would_leak(profiles, message):
+    with pytest.raises(InvalidInput, match=message):
+        Backfill([feature("score", profile.number("score"))], REQUESTS, profiles=profiles)
+
+
+@pytest.mark.parametrize("other_time", ["2026-10-25 01:00:00", "2026-10-24T23:00:00Z"])
+def test_nothing_leaks_in_the_hour_that_clocks_repeat(other_time):
+    happened = {"user": [7, 7], "time": [other_time, "2026-10-25 02:10:00"]}  # perhaps the second 02:10
+    asked = {"user": [7, 7], "time": ["2026-10-25 02:50:00", "2026-10-25 03:00:00"]}
+    job = Backfill(
+        [feature("count", events.count())], asked, happened, naming=Naming(time_zone="Europe/Paris")
+    )
+    assert job.values()["count"].tolist() == [1, 2]
+
+
+def test_a_bad_time_among_local_ones_is_named():
+    asked = {"user": [7, 7], "time": ["2026-10-25 02:50:00", "yesterday"]}
+    with pytest.raises(InvalidInput, match=r"row 2: time: .*'yesterday'$"):
+        Backfill([feature("now", request.time)], asked, naming=Naming(time_zone="UTC"))
+
+
+def test_decimal_columns_keep_every_digit():
+    happened = {"user": [Decimal(7)], "time": [Decimal(NOW - 1)], "ad": [Decimal(2**60 + 1)]}
+    job = Backfill([feature("ad", events.latest(event.category("ad")))], REQUESTS, happened)
+    assert job.values()["ad"].tolist() == [2**60 + 1]
+
+
+def test_spaces_and_odd_names_mean_the_same_online_and_offline(tmp_path):
+    features = [feature("query", profile.category("query")), feature("city", profile.category("home city"))]
+    records = [
+        {"time": NOW - 2, "fields": {"query": "shoes ", "home city": "Lyon"}, "clear": []},
+        {"time": NOW - 1, "fields": {}, "clear": ["home city"]},
+    ]
+    records, store = [each | {"type": "profile", "user": "nan"} for each in records], MemoryStore()
+    store.write(records)
+    path = saved(tmp_path / "profiles.csv", flat(records, "profile"))
+    offline = Backfill(features, {"user": ["nan"], "time": [NOW]}, profiles=path).values().row(0)
+    assert dict(offline) == dict(Reader(store, features=features).read("nan", now=NOW))
+    assert offline["query"] is not None and offline["city"] is None
+
+
+def test_no_column_of_a_csv_file_replaces_another(tmp_path):
+    features = [feature("ages", events.last(2, event.age)), feature("ages.1", events.count())]
+    with pytest.raises(InvalidInput, match=r"two columns would be named 'ages\.1'"):
+        output.write(Backfill(features, REQUESTS, REQUESTS), tmp_path / "out.csv")

@@ -105,3 +105,36 @@ def test_the_feed_runs_until_it_is_told_to_stop(run, kafka):
         finally:
             feed.terminate()
         assert feed.communicate()[0] == "stored 6 records, rejected 1\n" and feed.returncode == 0
+
+
+def test_loading_profiles_without_times_brings_back_no_deleted_user(run):
+    Path("age.py").write_text("from mirach_features import *\nfeature('age', profile.number('age'))")
+    Path("ages.csv").write_text("user,age\nu1,30\nu2,40\n")
+    run("deploy age.py")
+    run("delete-user u1")
+    assert "user 'u1': was deleted" in run("load --profiles ages.csv", status=1).stderr
+    assert [json.loads(run(f"read {user}").stdout)["values"]["age"] for user in ("u1", "u2")] == [None, 40]
+
+
+def test_load_finds_columns_as_a_backfill_does(run):
+    run("deploy features.py")
+    for path in map(Path, ("events.csv", "profiles.csv")):
+        header, rest = path.read_text().split("\n", 1)
+        path.write_text(f"{header.title()}\n{rest}")
+    run(f"load {LOGS}")
+    assert json.loads(run(READ).stdout)["missing"] == {}
+
+
+def test_text_in_a_number_is_reported_even_if_it_is_only_tested(run):
+    Path("dear.py").write_text(
+        "from mirach_features import *\nfeature('dear', events.where(event.number('price') > 20).count())"
+    )
+    Path("events.csv").write_text(Path("events.csv").read_text().replace("24.5", '"24,5"'))
+    run("deploy dear.py")
+    for line in ("load", "backfill --requests requests.csv --out x.csv"):
+        assert "row 4: price: '24,5'" in run(f"{line} --events events.csv", status=1).stderr
+
+
+def test_a_feature_that_is_asked_for_by_name_shows_the_fault_of_its_file(run):
+    Path("broken.py").write_text("1 / 0")
+    assert "broken.py:1: ZeroDivisionError" in run("check . --only new", status=1).stderr

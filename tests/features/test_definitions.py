@@ -1,5 +1,6 @@
 import json
 import random
+import sys
 from datetime import timedelta
 
 import numpy as np
@@ -155,3 +156,21 @@ def test_a_broken_file_takes_no_other_file_with_it(tmp_path):
         "raises.py:3: ZeroDivisionError: division by zero",
         "syntax.py:3: SyntaxError: invalid syntax",
     ]
+
+
+def test_each_folder_imports_its_own_neighbours(tmp_path):
+    for team, factor in (("a", 1), ("b", 2)):
+        (tmp_path / team / "rates").mkdir(parents=True)
+        (tmp_path / team / "scale.py").write_text(f"FACTOR = {factor}")
+        (tmp_path / team / "rates" / "day.py").write_text(f"RATE = {10 * factor}")
+        (tmp_path / team / "own.py").write_text(
+            "from mirach_features import *\nimport scale, rates.day\n"
+            f"feature('{team}', lambda: events.count() + scale.FACTOR + rates.day.RATE)"
+        )
+    definitions, faults = read_definitions([tmp_path])
+    assert not faults and dict(Reader(MemoryStore(), features=definitions).read()) == {"a": 11, "b": 22}
+
+
+def test_a_feature_that_exits_fails_alone():
+    with pytest.raises(InvalidInput, match="SystemExit: no table"):
+        feature("f", lambda: sys.exit("no table")).compile()

@@ -72,3 +72,13 @@ def test_an_empty_topic_is_caught_up_at_once(kafka):
     feed = Feed(Cluster(kafka.address), topic, MemoryStore(), topic)
     feed.run(until_caught_up=True)
     assert (feed.stored, feed.rejected) == (0, 0)
+
+
+def test_a_damaged_history_does_not_stop_the_feed(kafka):
+    cluster, topic, store, rejected = Cluster(kafka.address), kafka.create_topic(), MemoryStore(), []
+    store.update(["events:a"], lambda _: [b"junk"])
+    publish(cluster, topic, [("b", b"{"), *happenings("a", 1), *happenings("b", 3)])
+    feed = Feed(cluster, topic, store, topic, rejected.append)
+    feed.run(until_caught_up=True)
+    assert (feed.stored, feed.rejected, counts(store, "b")) == (3, 2, [3])
+    assert rejected[1].startswith(f"{topic}[0]@1: the stored data is damaged")

@@ -1,3 +1,4 @@
+import multiprocessing
 import random
 import socket
 import threading
@@ -234,3 +235,42 @@ def test_reads_keep_their_deadline_over_tls(tmp_path):
         assert read(store) == WHOLE
         with server.frozen(), pytest.raises(StoreError, match="did not answer within 20 ms"):
             store.fetch(KEYS, 0.02)
+
+
+def test_a_replay_does_not_bring_back_what_a_fast_clock_stamped(store):
+    ahead = [record | {"time": time.time() + 600 + at} for at, record in enumerate(RECORDS)]
+    store.write([*ahead, {"user": "u", "time": 4_000_000_000}])
+    store.delete_user("u")
+    store.write(ahead)
+    assert [len(blob) for blob in store.fetch(KEYS, 5)] == [24, 24]
+
+
+def test_a_damaged_history_holds_up_no_other_write_and_a_deletion_clears_it(store):
+    store.update(KEYS[:1], lambda _: [b"junk"])
+    rejections = store.write([{"user": "u"}, *RECORDS, *(record | {"user": "v"} for record in RECORDS)])
+    assert [each.position for each in rejections] == [0, 1] and "damaged" in rejections[1].reason
+    assert read(store, "v") == WHOLE
+    assert not store.write([{"type": "delete", "user": "u", "time": PAST - 1}, RECORDS[0]])
+    assert read(store) == WHOLE
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_workers_get_their_own_replies_and_follow_releases(redis_url):
+    def work(count):
+        for _ in range(300):
+            assert reader.read(count)["count"] == count
+        wait_until(lambda: "hour" in reader.read())
+
+    with RedisStore(redis_url) as store:
+        store.write({"user": count, "time": PAST + at} for count in (1, 2, 3) for at in range(count))
+        Registry(store).deploy(FEATURES[:1])
+        with Reader(store, timeout_s=5) as reader:
+            fork = multiprocessing.get_context("fork")
+            workers = [fork.Process(target=work, args=[count], daemon=True) for count in (1, 2)]
+            for worker in workers:
+                worker.start()
+            Registry(store).deploy(FEATURES)
+            work(3)
+            for worker in workers:
+                worker.join(30)
+            assert [worker.exitcode for worker in workers] == [0, 0]

@@ -1,4 +1,5 @@
 import random
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -113,7 +114,13 @@ def test_a_failure_reaches_only_the_features_that_depend_on_it():
 
 @pytest.mark.parametrize(
     "spellings",
-    [[17, 17.0, "17", "17.0", np.int8(17)], [True, "TRUE", 1], [-5, "-5", -5.0], [0, -0.0], [2.5, "2.5"]],
+    [
+        [17, 17.0, "17", "17.0", " 17 ", np.int8(17), Decimal("17.00")],
+        [True, "TRUE", 1],
+        [-5, "-5", -5.0],
+        [0, -0.0],
+        [2.5, "2.5"],
+    ],
 )
 def test_a_value_means_the_same_however_it_is_typed(spellings):
     features = {"number": request.number("x"), "is": request.category("x") == spellings[0]}
@@ -149,10 +156,35 @@ def test_bad_requests_name_the_cause():
     reader = Reader(MemoryStore(), features=[feature("x", request.number("x"))])
     assert reader.read(fields={"x": 1, "unused": [1, 2]})["x"] == 1
     for arguments, message in [
-        ({"fields": {"x": [1]}}, "field 'x': expected one number, text or boolean, got list"),
         ({"now": NOW * 1000}, "now: .* use seconds"),
         ({"user": 1.5}, "user: expected"),
         ({"usr": 1}, "did you mean 'user'"),
     ]:
         with pytest.raises(InvalidInput, match=message):
             reader.read_many([arguments])
+
+
+@pytest.mark.parametrize("odd", [[1, 2], {"a": 1}, float("inf"), 2**300, b"x"])
+def test_a_request_field_that_cannot_be_read_fails_only_the_features_that_read_it(odd):
+    values = read(
+        [happened(1)],
+        {"odd": odd, "hour": 9},
+        number=request.number("odd").otherwise(0),
+        category=request.category("odd").otherwise("none"),
+        hour=request.number("hour"),
+        count=events.count(),
+    )
+    assert dict(values) == {"number": None, "category": None, "hour": 9, "count": 1}
+    assert values.failures == dict.fromkeys(["number", "category"], RUN_FAILURE)
+
+
+def test_a_field_that_one_record_sets_and_clears_is_set():
+    for score in range(20):
+        record = {"type": "profile", "user": "u", "time": NOW - 1, "fields": {"x": score}, "clear": ["x"]}
+        assert read([record], x=profile.number("x"))["x"] == score
+
+
+def test_a_plan_too_large_to_address_is_refused(monkeypatch):
+    monkeypatch.setattr("mirach_features.plan.linker.MAX_BUFFER_WORDS", 2**17)
+    with pytest.raises(InvalidInput, match="need 3 MiB a request; the limit is 1"):
+        read([], wide=events.sum(sum(price * factor for factor in range(200))))

@@ -34,7 +34,7 @@ class Feature(Generic[Result]):
             return compile_expression(self.name, self._build(), self.description)
         except InvalidInput:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InvalidInput(exception_text(error)) from error
 
 

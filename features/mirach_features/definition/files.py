@@ -65,10 +65,23 @@ def _read(path: Path) -> list[Definition]:
 def _run(path: Path) -> list[Feature]:
     features: list[Feature] = []
     token, folder = collected.set(features), str(path.parent)
+    imported = set(sys.modules)
     sys.path.insert(0, folder)  # as for a script, so that it can import its neighbours
     try:
         runpy.run_path(str(path))
     finally:
-        sys.path.remove(folder)
         collected.reset(token)
+        for name in _neighbours(sys.modules.keys() - imported, path.parent):
+            del sys.modules[name]  # another folder may have its own module of that name
+        sys.path.remove(folder)
     return features
+
+
+def _neighbours(modules: set[str], folder: Path) -> list[str]:
+    """Those of the modules that were imported from `folder`."""
+    own = set()
+    for name in modules:
+        if "." not in name and (spec := getattr(sys.modules[name], "__spec__", None)):
+            places = spec.submodule_search_locations or [spec.origin or "/"]
+            own |= {name for place in places if Path(place).parent.absolute() == folder.absolute()}
+    return [name for name in modules if name.partition(".")[0] in own]

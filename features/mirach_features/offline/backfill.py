@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from mirach_features.definition.feature import Definition
-from mirach_features.kernel.rows import TEXT
 from mirach_features.kernel.words import MISSING
 from mirach_features.offline import columns, logs
 from mirach_features.offline.logs import Naming
@@ -15,7 +14,7 @@ from mirach_features.offline.tables import Source, Table
 from mirach_features.plan.plan import Plan
 from mirach_features.plan.values import Batch
 from mirach_features.stores.log import Log
-from mirach_protocol.errors import InvalidInput, shown
+from mirach_protocol.errors import InvalidInput
 
 _WORDS_A_BATCH = 1 << 23
 
@@ -51,7 +50,7 @@ class Backfill:
 
         table = self._requests
         users, owners = columns.users(table, table.require(naming.user), may_be_empty=True)
-        nows_us = naming.times_us(table)
+        nows_us = naming.times_us(table, is_requests=True)
         fields = {name: table.require(name) for name in needed["request"]}
         self._fields, starts = logs.encoded(table, "request", fields, nows_us, MISSING)
         self._fields.flags.writeable = False
@@ -74,13 +73,11 @@ class Backfill:
             yield start, self.values(start, start + size)
 
     def texts_in_numbers(self) -> Iterator[str]:
-        """To explain failures: the first cell that holds text, in each column that is read as a number."""
-        for node in (step.node for step in self.plan.steps if step.node.field and step.kind == "number"):
-            table = self._tables[node.op.partition("_")[0]]
-            column = table.require(node.field or "")
-            for row in np.flatnonzero(columns.cells(table, column)[:, 0, 0] == TEXT)[:1].tolist():
-                value = shown(table.data[column][row].as_py())
-                yield str(table.error(row, f"{column}: {value} is not a number such as 1234.5, nor empty"))
+        """The first cell that holds text, in each column that is read as a number. A test of it is false."""
+        numbers = (step.node for step in self.plan.steps if step.kind == "number")
+        for op, field in dict.fromkeys((node.op, node.field) for node in numbers if node.field):
+            table = self._tables[op.partition("_")[0]]
+            yield from columns.first_text(table, table.require(field))
 
     def table(self, start: int = 0, batch: Batch | None = None) -> pa.Table:
         """The requests' own columns, then one for each feature, with nulls where it is missing.

@@ -1,5 +1,6 @@
 """Tables of events, profiles and requests as the very rows that a store would hold for them."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mirach_features import limits
-from mirach_features.kernel.rows import HEADER
+from mirach_features.kernel.rows import CELLS, HEADER
 from mirach_features.kernel.words import MISSING, NEVER
 from mirach_features.offline import columns
 from mirach_features.offline.columns import NO_CELL
@@ -16,6 +17,11 @@ from mirach_features.stores.cells import category_of, field_hash
 from mirach_features.stores.log import Log
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.schedules import to_zone_name
+
+_TIME_NAME = re.compile(
+    r"(?i)((event|update|updated|snapshot).?)?(time|timestamp|ts|date|datetime|dt)"
+    r"|(last.?)?(updated|modified)(.?at)?|as.?of|valid.?from"
+)
 
 
 class Naming(NamedTuple):
@@ -26,9 +32,10 @@ class Naming(NamedTuple):
     id: str = "id"
     time_zone: str | None = None
 
-    def times_us(self, table: Table) -> np.ndarray:
+    def times_us(self, table: Table, is_requests: bool = False) -> np.ndarray:
+        """In the hour that clocks repeat, requests count as early and the rest as late, so nothing leaks."""
         zone = self.time_zone and to_zone_name(self.time_zone, "time zone")
-        return columns.times_us(table, table.require(self.time), zone)
+        return columns.times_us(table, table.require(self.time), zone, is_late=not is_requests)
 
 
 def event_log(table: Table, naming: Naming, needed: Collection[str] = ()) -> Log:
@@ -44,33 +51,56 @@ def event_log(table: Table, naming: Naming, needed: Collection[str] = ()) -> Log
     return Log(users, owners, *encoded(table, "event", fields, naming.times_us(table), ids))
 
 
-def profile_log(
-    table: Table, naming: Naming, needed: Collection[str] | None, since_us: int = NEVER + 1
-) -> Log:
+def profile_log(table: Table, naming: Naming, needed: Collection[str], loaded_us: int | None = None) -> Log:
     """An empty cell changes nothing, and a `clear` column lists fields to unset, with commas between.
 
-    Without a time column, the values hold from `since_us`.
+    It holds the `needed` fields, which without a time column have always held. With `loaded_us` it holds
+    every field, and without a time column they hold from then.
     """
     users, owners = columns.users(table, table.require(naming.user), may_be_empty=False)
-    fields = _fields(table, [naming.user, naming.time, "clear"], needed or ())
-    has_times = table.find(naming.time) is not None
-    times_us = naming.times_us(table) if has_times else np.full(len(owners), since_us)
+    fields = _fields(table, [naming.user, naming.time, "clear"], needed)
+    if has_times := table.find(naming.time) is not None:
+        times_us = naming.times_us(table)
+    else:
+        _refuse_other_times(table, naming, {fields[name] for name in needed})
+        times_us = np.full(len(owners), NEVER + 1 if loaded_us is None else loaded_us)
     cleared, indices = [set[str]()], np.zeros(len(owners), np.int64)
     if (clear := table.find("clear")) is not None:
         cleared, indices = columns.converted(
-            table, clear, lambda text: set(str(text or "").replace(",", " ").split())
+            table, clear, lambda text: {name.strip() for name in str(text or "").split(",")} - {""}
         )
     none = np.empty(0, np.int64)
     parts, length = [(none, none, none)], 0
-    for name in {*fields, *set().union(*cleared)} if needed is None else needed:
+    for name in needed if loaded_us is None else {*fields, *set().union(*cleared)}:
         column = {name: fields[name]} if name in fields else {}
         words, starts = encoded(table, "profile", column, times_us, field_hash("profile", name))
-        is_row = (words[starts + HEADER - 1] > 0) | np.array([name in each for each in cleared], bool)[
-            indices
-        ]
+        is_set = words[starts + CELLS] > 0
+        if not has_times and (row := _second_value(owners, words, starts, is_set)) is not None:
+            raise table.error(row, f"{name}: the user has another value too, and no {naming.time!r} column")
+        is_row = is_set | np.array([name in each for each in cleared], bool)[indices]
         parts.append((owners[is_row], words, starts[is_row] + length))
         length += len(words)
     return Log(users, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _refuse_other_times(table: Table, naming: Naming, read: Collection[str]) -> None:
+    """Were their times passed over, values from a request's future would reach it."""
+    for column in table.data.column_names:
+        if column not in read and _TIME_NAME.fullmatch(column):
+            raise InvalidInput(
+                f"{table.name}: there is no column {naming.time!r}, but {column!r} looks like it;"
+                " rename it, or drop it if the values have always held"
+            )
+
+
+def _second_value(
+    owners: np.ndarray, words: np.ndarray, starts: np.ndarray, is_set: np.ndarray
+) -> int | None:
+    """A row whose value is not that of its user's first."""
+    rows = np.flatnonzero(is_set)
+    values = words[starts[rows] + HEADER + 1]
+    _, firsts, groups = np.unique(owners[rows], return_index=True, return_inverse=True)
+    return next(iter(rows[values != values[firsts][groups]].tolist()), None)
 
 
 def encoded(

@@ -41,10 +41,13 @@ def write(backfill: Backfill, path: Path, on_rows: Callable[[int], object] = int
 
 def _flattened(table: pa.Table) -> pa.Table:
     """A sequence becomes the columns NAME.0, NAME.1 and so on."""
-    columns: dict[str, pa.ChunkedArray] = {}
+    columns: list[tuple[str, pa.ChunkedArray]] = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_fixed_size_list(column.type):
-            columns |= {f"{name}.{at}": pc.list_element(column, at) for at in range(column.type.list_size)}
+            columns += [(f"{name}.{at}", pc.list_element(column, at)) for at in range(column.type.list_size)]
         else:
-            columns[name] = column
-    return pa.table(columns)
+            columns.append((name, column))
+    for name, count in Counter(name for name, _ in columns).items():
+        if count > 1:
+            raise InvalidInput(f"two columns would be named {name!r}; rename one, or write Parquet")
+    return pa.table(dict(columns))

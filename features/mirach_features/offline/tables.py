@@ -86,6 +86,10 @@ def _read_csv(path: Path) -> pa.Table:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
+    # The parser lets a quote that is never closed take the rest of the file for one cell.
+    if len(table) and "\n" in table.columns[-1][-1].as_py():
+        if not pa.input_stream(path).read().rstrip().endswith(b'"'):
+            raise pa.ArrowInvalid(f"row {len(table)}: {names[-1]}: a quote is opened and never closed")
     columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
     columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
     is_blank = pa.scalar(True)

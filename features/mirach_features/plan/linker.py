@@ -8,6 +8,7 @@ from mirach_features.definition.operations import SOURCES
 from mirach_features.kernel import steps
 from mirach_features.kernel.lanes import LANES
 from mirach_features.kernel.steps import COLUMN, FIELDS, NUMERIC, SINGLE_FIELD, Op
+from mirach_features.limits import MAX_BUFFER_WORDS
 from mirach_features.plan.graph import (
     FIELD,
     FLAGS,
@@ -23,6 +24,7 @@ from mirach_features.plan.graph import (
     Graph,
 )
 from mirach_features.stores.cells import field_hash
+from mirach_protocol.errors import InvalidInput
 
 
 class Program(NamedTuple):
@@ -55,6 +57,11 @@ def link(graph: Graph, roots: np.ndarray) -> Linked:
         graph, np.unique(nodes[nodes[:, FIELD] != NONE, FIELD])
     )
 
+    buffer_words = first_slot + int(nodes[:, WIDTH].sum()) + LANES  # steps read whole vectors
+    if buffer_words > MAX_BUFFER_WORDS:
+        needed, most = (words * 8 // 2**20 for words in (buffer_words, MAX_BUFFER_WORDS))
+        raise InvalidInput(f"together these features need {needed:,} MiB a request; the limit is {most:,}")
+
     places = np.zeros(len(table) + 1, np.int64)  # the extra one is where NONE leads
     places[order] = first_slot + np.cumsum(nodes[:, WIDTH]) - nodes[:, WIDTH]
     columns = nodes[:, OP] == Op.EVENT_FIELD  # these are decoded straight into their slots
@@ -77,7 +84,6 @@ def link(graph: Graph, roots: np.ndarray) -> Linked:
     number_words, reach_us = int(widths[is_number].sum()), nodes[:, REACH].max(initial=0)
     shape = np.array([*map(len, fields.values()), number_words, reach_us], np.int64)
     arrays = Program(program, np.array(graph.constants, np.int64), shape, lookup, sources.astype(np.int32))
-    buffer_words = first_slot + int(nodes[:, WIDTH].sum()) + LANES  # steps read whole vectors
     return Linked(arrays, buffer_words, order, fields, bool(reach_us), number_words, starts, widths)
 
 

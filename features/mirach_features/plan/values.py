@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from mirach_features.plan.plan import Plan
 
 NO_VALUE = "no value"
-RUN_FAILURE = "a field that is read as a number holds text, or arithmetic has no finite result"
+RUN_FAILURE = (
+    "a field that is read as a number holds text, arithmetic has no finite result,"
+    " or a request's field is not one finite number, text or boolean"
+)
 
 
 class Batch:

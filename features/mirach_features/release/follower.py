@@ -45,9 +45,13 @@ class Follower:
         if names:
             self.plan = self._linked()
             if len(self._graph.terms) > 2 * len(self.plan.linked.order) + _SPARE_NODES:
-                self._graph = Graph()
-                self._roots = {name: self._graph.add(config) for name, config in self._configs.items()}
+                self.rebuild()
         self.revision = revision
+
+    def rebuild(self) -> None:
+        """A new graph, with only the nodes of the current configs."""
+        self._graph = Graph()
+        self._roots = {name: self._graph.add(config) for name, config in self._configs.items()}
 
     def _load(self, name: str, document: bytes | None) -> None:
         self.faults.pop(name, None)

@@ -15,7 +15,7 @@ from mirach_features.plan.plan import Plan
 from mirach_features.plan.values import RUN_FAILURE
 from mirach_features.stores.cells import category_of, to_cells
 from mirach_features.stores.memory import MemoryStore
-from mirach_features.stores.records import Record, parse_record, request_row, to_user
+from mirach_features.stores.records import Record, parse_record, to_user
 from mirach_features.stores.store import now_us
 from mirach_protocol.errors import InvalidInput, shown, unknown
 from mirach_protocol.scalars import to_time_us
@@ -105,7 +105,6 @@ class Samples:
         if isinstance(data, dict) and str(data.get("type")).strip().lower() == "request":
             given = to_shape(data, _Request)
             user, fields = None if given.user is None else to_user(given.user), given.fields or {}
-            request_row(fields, fields)
             self._requests.append(
                 _Sample(place, user, to_time_us(given.time, "time"), fields, given.expect or {})
             )
@@ -114,7 +113,11 @@ class Samples:
             records = [parse_record(data, now_us())]
             source = records[0].type
         for name, value in (data.get("fields") or {}).items():
-            if cells := to_cells(value):
+            try:
+                cells = to_cells(value)
+            except InvalidInput as error:
+                raise InvalidInput(f"field {shown(name)}: {error}") from None
+            if cells:
                 self._fields[source][name] = self._fields[source].get(name, True) and cells[0][0] == TEXT
         return records
 

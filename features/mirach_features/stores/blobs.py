@@ -23,6 +23,10 @@ class Unreadable(InvalidInput):
     """A stored value that this release cannot read."""
 
 
+class Damaged(Unreadable):
+    """One that no release can."""
+
+
 def deleted_until_us(blob: bytes) -> int:
     """Checks the header on the way."""
     if len(blob) >= _HEADER.size and len(blob) % 8 == 0:
@@ -33,7 +37,17 @@ def deleted_until_us(blob: bytes) -> int:
             )
         if magic == _MAGIC and length == len(blob):
             return until_us
-    raise Unreadable("the stored data is damaged; delete the user to clear it")
+    raise Damaged("the stored data is damaged; delete the user to clear it")
+
+
+def newest_us(blob: bytes, until_us: int) -> int:
+    """The time of the newest row up to `until_us`, or of the last deletion if that is later."""
+    deleted_us, words, at = deleted_until_us(blob), memoryview(blob).cast("q"), HEADER_WORDS
+    while at + rows.HEADER <= len(words):
+        if words[at + rows.TIME] <= until_us:
+            return max(deleted_us, words[at + rows.TIME])
+        at += rows.HEADER + 2 * (words[at + rows.CELLS] & rows.CELL_COUNT)
+    return deleted_us
 
 
 def packed(words: bytes, until_us: int) -> bytes:

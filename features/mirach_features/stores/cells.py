@@ -26,7 +26,7 @@ _TRUTHS = {"true": 1, "false": 0}
 
 
 def to_cells(value: object) -> Cells:
-    """None, NaN and empty text have no cells. Errors do not quote the value, which is a user's."""
+    """None, NaN and blank text have no cells. Errors do not quote the value, which is a user's."""
     if isinstance(value, str):
         return _text_cells(value) if len(value) > 64 else _short_text_cells(value)
     if isinstance(value, int):
@@ -43,6 +43,8 @@ def to_cells(value: object) -> Cells:
         return () if math.isnan(value) else ((NUMBER, number_word(value)),)
     if value is None:
         return ()
+    if isinstance(value, Decimal) and value.is_finite() and value.adjusted() < 77 and value == int(value):
+        return to_cells(int(value))  # warehouses export ids as decimals, and a float would round them
     if isinstance(value, np.floating | Decimal):
         return to_cells(float(value))
     if isinstance(value, np.integer | np.bool_):
@@ -69,6 +71,7 @@ def field_hash(source: str, name: str) -> int:
 
 
 def _text_cells(text: str) -> Cells:
+    text = text.strip()  # as a CSV file's cells are
     if text in ("", "NaN", "nan"):
         return ()
     if (whole := _WHOLE.fullmatch(text)) and int(whole[1]) <= MAX_ID:

@@ -4,6 +4,7 @@ redis-py's timeouts apply to each system call, so a name look-up, a handshake or
 add up to any length. Here redis-py only opens connections, on another thread.
 """
 
+import os
 import ssl
 import threading
 import time
@@ -21,12 +22,18 @@ _CHUNK_BYTES = 1 << 18
 class DeadlineClient:
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._idle: deque[_Line] = deque()
         self._lock = threading.Lock()
         self._opening: tuple[Future[None], float] | None = None
+        self._pid = os.getpid()
 
     def call(self, command: tuple[Any, ...], timeout_s: float) -> Any:
         """For commands that can be repeated. Raises TimeoutError, another OSError, or a RedisError."""
+        if self._pid != os.getpid():  # forked: on a shared connection, a process would get another's replies
+            self._start_afresh()
         deadline, request = time.monotonic() + timeout_s, hiredis.pack_command(command)
         has_opened = False
         while True:

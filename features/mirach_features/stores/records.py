@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from mirach_features import limits
-from mirach_features.kernel.words import MISSING, NEVER
+from mirach_features.kernel.rows import TEXT
+from mirach_features.kernel.words import FAILED, MISSING, NEVER
 from mirach_features.stores.cells import category_of, field_hash, to_cells
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_choice, to_time_us
@@ -54,11 +55,13 @@ def parse_record(data: object, sent_us: int) -> Record:
         return Record(kind, user, time_us, [_row(kind, fields.items(), time_us, event_id)])
     rows = [_row(kind, [item], time_us, field_hash(kind, item[0])) for item in fields.items()]
     rows = [row for row in rows if row[2]]
-    rows += [[time_us, field_hash(kind, name), 0] for name in given.clear or ()]
+    cleared = {field_hash(kind, name) for name in given.clear or ()} - {row[1] for row in rows}
+    rows += [[time_us, row_id, 0] for row_id in cleared]
     return Record(kind, user, time_us, rows)
 
 
 def request_row(fields: Mapping[str, Any], wanted: Iterable[str]) -> Row:
+    """A value that no field can hold fails only its readers, or one new feature could fail every request."""
     return _row("request", [(name, fields[name]) for name in wanted if name in fields], NEVER, MISSING)
 
 
@@ -79,6 +82,8 @@ def _row(source: str, fields: Iterable[tuple[str, Any]], time_us: int, row_id: i
             for tag, word in to_cells(value):
                 row += (field_hash(source, name) | tag, word)
         except InvalidInput as error:
-            raise InvalidInput(f"field {shown(name)}: {error}") from None
+            if source != "request":
+                raise InvalidInput(f"field {shown(name)}: {error}") from None
+            row += (field_hash(source, name) | TEXT, FAILED)
     row[2] = (len(row) - 3) // 2
     return row

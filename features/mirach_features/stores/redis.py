@@ -122,9 +122,8 @@ class RedisStore(Store):
 
     def _head(self, client: Any) -> tuple[Revision, str]:
         for entry, fields in client.xrevrange(f"{self._registry}revision", count=1):
-            return Revision(fields[b"epoch"].decode(), int(entry.partition(b"-")[2])), fields[
-                b"writer"
-            ].decode()
+            revision = Revision(fields[b"epoch"].decode(), int(entry.partition(b"-")[2]))
+            return revision, fields[b"writer"].decode()
         return Revision(), ""
 
     @contextmanager

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from mirach_features.kernel.words import NEVER
+from mirach_features.limits import CLOCK_SKEW_US
 from mirach_features.stores import blobs
 from mirach_features.stores.log import Log
 from mirach_features.stores.records import Record, parse_record, to_user
@@ -51,45 +52,69 @@ class Store(ABC):
         """Stores dicts of type `event`, `profile` or `delete`. An invalid one is rejected alone."""
         rejected, numbered = [], enumerate(records)
         while batch := list(islice(numbered, _RECORDS_A_BATCH)):
-            parsed, sent_us = [], now_us()
+            parsed, positions, sent_us = [], [], now_us()
             for position, data in batch:
                 try:
                     parsed.append(parse_record(data, sent_us))
+                    positions.append(position)
                 except InvalidInput as error:
                     rejected.append(Rejection(position, str(error)))
-            self.apply(parsed)
-        return rejected
+            rejected += [Rejection(positions[each.position], each.reason) for each in self.apply(parsed)]
+        return sorted(rejected, key=lambda each: each.position)
 
-    def apply(self, records: Sequence[Record]) -> None:
+    def apply(self, records: Sequence[Record]) -> list[Rejection]:
+        """Rejects the records of a user whose stored data is damaged, so that it holds up nobody else."""
         deletions = sorted((record.time_us, record.user) for record in records if record.type == "delete")
         until_us = {user: time_us for time_us, user in deletions}
+        refused: dict[str, dict[str, str]] = {"event": {}, "profile": {}, "delete": {}}
         for prefix, kind in ((EVENTS, "event"), (PROFILE, "profile")):
             if (chosen := [record for record in records if record.type == kind]) or until_us:
-                self.add(prefix, Log.of(chosen), until_us)
+                refused[kind] = self.add(prefix, Log.of(chosen), until_us)
+        reasons = (refused[record.type].get(record.user) for record in records)
+        return [Rejection(position, reason) for position, reason in enumerate(reasons) if reason]
 
-    def add(self, prefix: str, log: Log, deleted_until_us: Mapping[str, int]) -> None:
-        def merged(users: list[str], stored: list[bytes | None]) -> list[bytes]:
-            changed = []
-            for user, blob in zip(users, stored, strict=True):
-                until_us = deleted_until_us.get(user, NEVER)
-                try:
-                    changed.append(blobs.merged(blob, log.rows_of(user), until_us, prefix == PROFILE))
-                except blobs.Unreadable as error:
-                    raise blobs.Unreadable(f"user {shown(user)}: {error}") from None
-            return changed
+    def add(
+        self, prefix: str, log: Log, deleted_until_us: Mapping[str, int], is_undated: bool = False
+    ) -> dict[str, str]:
+        """Returns the users who were left as they were, and why.
+
+        An undated log may be older than any deletion, so it is not written for a user who was ever deleted.
+        """
+        refused: dict[str, str] = {}
+
+        def merged(user: str, blob: bytes | None) -> bytes:
+            refused.pop(user, None)
+            new = (log.rows_of(user), deleted_until_us.get(user, NEVER), prefix == PROFILE)
+            try:
+                if not (is_undated and blob and blobs.deleted_until_us(blob) != NEVER):
+                    return blobs.merged(blob, *new)
+                refused[user] = "was deleted, and only values with a later time are taken"
+            except blobs.Damaged as error:
+                if user in deleted_until_us:
+                    return blobs.merged(None, *new)
+                refused[user] = str(error)
+            except (
+                blobs.Unreadable
+            ) as error:  # another release can take these records, so none is passed over
+                raise blobs.Unreadable(f"user {shown(user)}: {error}") from None
+            return blob or b""
+
+        def change(users: list[str], stored: list[bytes | None]) -> list[bytes]:
+            return list(map(merged, users, stored))
 
         waiting = iter({**log.users, **deleted_until_us})
         while users := list(islice(waiting, _KEYS_AN_UPDATE)):
-            self.update([prefix + user for user in users], partial(merged, users))
+            self.update([prefix + user for user in users], partial(change, users))
+        return refused
 
     def delete_user(self, user: str | int) -> None:
-        """Erases the history and profile. Records from before now are ignored if they are sent again."""
+        """Erases the history and profile. What it erases is ignored if it is sent again."""
 
         def erased(stored: list[bytes | None]) -> list[bytes]:
-            until_us = now_us()
+            until_us = clock_us = now_us()
             for blob in filter(None, stored):
                 with suppress(blobs.Unreadable):
-                    until_us = max(until_us, blobs.deleted_until_us(blob))
+                    until_us = max(until_us, blobs.newest_us(blob, clock_us + CLOCK_SKEW_US))
             return [blobs.packed(b"", until_us)] * len(stored)
 
         self.update([EVENTS + to_user(user), PROFILE + to_user(user)], erased)
