@@ -83,7 +83,7 @@ def _scan_pages(
                 )
                 if number == 0:
                     stretch_end = page
-                if len(batch.users) == 1:
+                if scored and len(batch.users) == 1:
                     interleave(listing.ads.slots, count, listing.labels)
                 if controlled:
                     count = keep_eligible(tables, batch, user, failing, pacing[number], listing, count)
