@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Collection
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from mirach_protocol.errors import InvalidInput, shown, unknown
 from mirach_protocol.limits import MAX_ID
@@ -71,7 +71,7 @@ def to_time_us(value: object, place: str) -> int:
         return round(value * 1_000_000)
     raise InvalidInput(
         f"{place}: expected a time with an offset, such as '2027-01-02T10:00:00Z', or Unix seconds;"
-        f" got {shown(value if isinstance(value, str) else str(value))}"
+        f" got {shown(str(value) if isinstance(value, date) else value)}"
     )
 
 

@@ -4,6 +4,7 @@ import copy
 import subprocess
 import sys
 from datetime import datetime
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -138,6 +139,7 @@ JUNK = [
     {},
     {1: 2},
     {"x": {}},
+    reduce(lambda inner, _: [inner], range(5000), []),
     np.str_("x"),
     np.int64(3),
     np.array([1.0, 2.0]),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from mirach_protocol.requests import parse_request
 from tests.engine.samples import TYPES, ad, applied, ask, campaign, served
 from tests.oracle.world import EDGES
 
@@ -124,6 +125,14 @@ def test_filters_with_many_circles(new_index):
     assert index.search(ask(filter=" or ".join(near))).ids == [0, 1, 2, 6, 7, 8]
     assert index.search(ask(filter=" and ".join(near[:2]))).ids == [0, 1]
     assert index.search(ask(filter=f"not {near[0]} and not {near[2]} and {near[1]}")).ids == [2]
+
+
+def test_an_ignored_attribute_that_is_declared_meanwhile_widens_nothing(new_index):
+    index = applied(new_index(), [ad(1)])
+    waiting = index.shard.check(parse_request(ask(attributes={"country": "CA"}, ignore_undeclared=True)))
+    index.declare({"country": "string"})
+    applied(index, [ad(2, "country not in [CA]")])
+    assert index.shard.answer([waiting])[0].ids == [1]
 
 
 def test_attributes_and_labels_can_be_added(new_index):

@@ -62,7 +62,7 @@ class Expressions:
         hits, handles = self.terms.hit_by(outline), self.terms.handles
         fixed = self._wiring
         if withheld:
-            mentions = self._mention_rows(withheld)
+            mentions = self._mention_rows(name for name in withheld if name in self.terms.numbers)
             fixed = np.concatenate([fixed, mentions[mentions >= 0]])
         codes = np.empty(len(hits) * self._occurrences + len(fixed) + 1, np.int64)
         count = circuit.list_hit_rows(outline.nodes, hits, handles.table, self._deepest, codes)

@@ -10,6 +10,7 @@ from mirach_protocol.errors import InvalidInput, InvalidRequest, unknown
 from mirach_protocol.facts import FactPacker
 from mirach_protocol.quantise import quantise
 from mirach_protocol.requests import Experts, Path, Request, path_place
+from mirach_protocol.schedules import CLOCK_PREFIX
 from mirach_protocol.spec import Spec
 from mirach_protocol.targeting.compiler import Compiler
 from mirach_protocol.vectors import not_finite
@@ -72,7 +73,7 @@ class Checker:
         for text in path.filters:
             if text not in done:
                 done[text] = self._filter(text)
-        withheld = self._withheld(path) if path.withheld else ()
+        withheld = self._withheld(path) if path.withheld or path.ignore_undeclared else ()
         filters = tuple([done[text] for text in path.filters])
         now_us = now_us if path.now_us is None else path.now_us
         return Question(path, done[attributes], withheld, now_us, done[id(path.experts)], filters)
@@ -101,4 +102,8 @@ class Checker:
         for name in path.withheld:
             if name not in declared and not path.ignore_undeclared:
                 raise InvalidInput(f"withheld: {unknown('attribute', name, declared)}")
-        return tuple(sorted(declared.keys() & path.withheld))
+        # An ignored name may be declared, and used, before this is answered. Its `not in` would then match.
+        ignored = (
+            name for name in path.attributes.keys() - declared.keys() if path.attributes[name] is not None
+        )
+        return tuple(sorted(name for name in {*path.withheld, *ignored} if not name.startswith(CLOCK_PREFIX)))
