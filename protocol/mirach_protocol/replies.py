@@ -105,6 +105,14 @@ class ServerStats(Stats):
     now_s: float  # the server's clock, in Unix seconds
 
 
+class KnownAd(msgspec.Struct):
+    """An ad that a shard stores, or whose delete, delivery or rejection it remembers."""
+
+    id: int
+    stored: bool
+    version: int  # remembered of an ad that is not stored, or ABSENT
+
+
 class Rejection(msgspec.Struct):
     position: int  # from 0, in the records given
     reason: str

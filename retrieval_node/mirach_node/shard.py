@@ -15,9 +15,10 @@ from mirach_node.store.contents import Contents
 from mirach_node.store.gate import Gate
 from mirach_node.store.interrupts import uninterrupted
 from mirach_node.store.state import flatten, unflatten
-from mirach_protocol.replies import Explanation, Reply, Stats
+from mirach_protocol.replies import Explanation, KnownAd, Reply, Stats
 from mirach_protocol.requests import Request
 from mirach_protocol.rows import Rows
+from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
 
 # A pass takes memory for each request in it, and keeps a waiting writer out. A path counts as a request.
@@ -80,6 +81,20 @@ class Shard:
             self._check_whole()
             by_path = [explain(self._searcher, ad_id, question) for question in request.questions]
         return replace(by_path[0], paths=dict(zip(request.names, by_path, strict=False)))
+
+    def locate(self, ad_ids: Sequence[int]) -> list[KnownAd]:
+        """Those of the ads whose next record belongs here."""
+        ids = np.array(ad_ids, np.int64)
+        with self._writer:
+            contents = self._contents
+            stored, versions = contents.ads.find(ids) >= 0, contents.tombstones["ad"].versions(ids)
+            known = stored | (versions != ABSENT) | (contents.tombstones["delivery"].versions(ids) != ABSENT)
+            ads = map(KnownAd, ad_ids, stored.tolist(), np.where(stored, ABSENT, versions).tolist())
+            return [
+                ad
+                for ad, is_known in zip(ads, known, strict=True)
+                if is_known or ad.id in contents.rejections
+            ]
 
     def stats(self) -> Stats:
         with self._gate:

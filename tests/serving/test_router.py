@@ -3,10 +3,11 @@
 import pytest
 from grpc import StatusCode
 
-from mirach import ServiceError
+from mirach import Index, ServiceError
 from mirach_node.routing import replicas
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.wire.requests import encode_request
+from tests.oracle import ATTRIBUTES, LABELS, World
 from tests.services.process import HOST, free_ports, wait_until
 from tests.serving.cluster import REQUEST, Held, StatedFeed, small_index
 
@@ -100,6 +101,33 @@ def test_replicas_given_as_shards_are_noticed(cluster):
         cluster.client(cluster.router(twins[:1], twins[1:])).search(REQUEST)
     with pytest.raises(InvalidInput, match="given for two shards"):
         cluster.router(twins[:1], [f"localhost:{twins[0].port}"])
+
+
+def test_writes_reach_an_ad_however_the_files_were_split(cluster):
+    world = World(4)
+    whole, *parts = (Index(7, ATTRIBUTES, LABELS) for _ in range(4))
+    whole.apply(files := world.records(400))
+    for number, part in enumerate(parts):
+        part.apply(
+            each for each in files if each.get("type") == "campaign" or int(each["id"]) // 7 % 3 == number
+        )
+    client = cluster.client(cluster.router(*([cluster.node(part)] for part in parts)))
+    for _ in range(8):
+        records, request = world.records(100), world.request() | {"k": 1000, "funnel": True}
+        assert client.apply(records) == whole.apply(records)
+        assert (client.search(request), len(client)) == (whole.search(request), len(whole))
+
+
+def test_a_delete_or_stop_reaches_every_copy_and_older_records_stay_stale(cluster):
+    client = cluster.client(
+        cluster.router(*([cluster.node(small_index(ids))] for ids in ([1, 2, 5], [2, 3, 4])))
+    )
+    report = client.apply(
+        [{"id": 1, "version": 5, "deleted": True}, {"id": 2, "deleted": True}, {"id": 4, "paused": "yes"}]
+    )
+    assert (report.applied, len(report.rejected)) == (2, 1)
+    assert client.apply([{"id": 1, "version": 4, "targeting": "true", "embedding": [1, 1]}]).stale == 1
+    assert client.search(REQUEST).ids == [5, 3]
 
 
 def test_apply_is_off_unless_asked_for(cluster):

@@ -16,7 +16,7 @@ from mirach_protocol.wire.schema import SERVICE
 
 DEFAULT_PORT = 7400
 _File = str | PathLike[str] | None
-_UNARY_METHODS = ("Search", "SearchMany", "Explain", "CountAhead", "Stats", "Apply")
+_UNARY_METHODS = ("Search", "SearchMany", "Explain", "CountAhead", "Locate", "Stats", "Apply")
 _OPTIONS = {
     "grpc.max_receive_message_length": -1,
     "grpc.lb_policy_name": "round_robin",

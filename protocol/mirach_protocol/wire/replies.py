@@ -13,6 +13,7 @@ from mirach_protocol.replies import (
     ExpertShare,
     Explanation,
     Funnel,
+    KnownAd,
     Reason,
     Rejection,
     Reply,
@@ -154,6 +155,14 @@ def encode_stats(stats: ServerStats) -> bytes:
 
 def decode_stats(data: bytes) -> ServerStats:
     return ServerStats(**_plain_fields(raw.StatsReply.FromString(data)))
+
+
+def encode_known_ads(ads: Sequence[KnownAd]) -> bytes:
+    return raw.LocateReply(ads=map(asdict, ads)).SerializeToString()
+
+
+def decode_known_ads(data: bytes) -> list[KnownAd]:
+    return [KnownAd(ad.id, ad.stored, ad.version) for ad in raw.LocateReply.FromString(data).ads]
 
 
 def encode_report(report: ApplyReport) -> bytes:

@@ -20,6 +20,7 @@ SERVICE = "mirach.v1.Retrieval"
 LIVENESS = "liveness"  # a name for the health service; "" and SERVICE mean readiness
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_BATCH_REQUESTS = 32
+MAX_LOCATED_ADS = 100_000
 
 _FIXED_WIDTH = (Field.TYPE_FLOAT, Field.TYPE_DOUBLE, Field.TYPE_SFIXED64)
 _UNPARSED = (".mirach.v1.SearchRequest", ".mirach.v1.SearchReply")

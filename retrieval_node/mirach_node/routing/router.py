@@ -16,7 +16,7 @@ from mirach_node.routing.merge import merge
 from mirach_node.routing.replicas import Replicas
 from mirach_node.serving.meters import Meters
 from mirach_protocol.errors import InvalidInput, InvalidRequest
-from mirach_protocol.replies import ApplyReport, Explanation, Reason, ServerStats, Stats
+from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reason, ServerStats, Stats
 from mirach_protocol.requests import Request, parse_ad_id
 from mirach_protocol.wire import replies
 from mirach_protocol.wire.channels import Tls
@@ -105,6 +105,9 @@ class Router:
         message = read("CountAheadRequest", data)
         message.request = _for_shards(message.request)[0]
         return self._count_ahead(message, deadline)
+
+    def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
+        return [ad for known in writes.locate(self._shards, ad_ids, deadline) for ad in known]
 
     def stats(self, deadline: float) -> ServerStats:
         now_s, parts, problems = time.time(), [], []

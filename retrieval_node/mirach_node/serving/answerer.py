@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from mirach_protocol.replies import ApplyReport, Explanation, ServerStats
+from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, ServerStats
 from mirach_protocol.wire.replies import Outcome
 
 
@@ -17,6 +17,8 @@ class Answerer(Protocol):
     def explain(self, data: bytes, deadline: float) -> Explanation: ...
 
     def count_ahead(self, data: bytes, deadline: float) -> int: ...
+
+    def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]: ...
 
     def stats(self, deadline: float) -> ServerStats: ...
 

@@ -16,13 +16,13 @@ from mirach_node.serving.node import STARTING, require_ready
 from mirach_node.serving.searches import Searches
 from mirach_node.serving.server import Listener, Server
 from mirach_protocol import telemetry
-from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
+from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reply, ServerStats
 from mirach_protocol.requests import Request, parse_request
 from mirach_protocol.spec import Spec
 from mirach_protocol.wire.replies import Outcome
 
 # A pipe to the node for each of these calls, so that a slow one holds up only its own kind.
-CALLS = ("answer", "poll", "explain", "count_ahead", "stats", "apply")
+CALLS = ("answer", "poll", "explain", "count_ahead", "locate", "stats", "apply")
 _POLL_INTERVAL_S = 0.02
 
 
@@ -75,6 +75,9 @@ class Front:
 
     def count_ahead(self, data: bytes, deadline: float) -> int:
         return self._ask("count_ahead", data, deadline)
+
+    def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
+        return self._ask("locate", ad_ids, deadline)
 
     def stats(self, deadline: float) -> ServerStats:
         return self._ask("stats", deadline)

@@ -16,7 +16,7 @@ from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
 from mirach_node.shard import Shard, ShardDamaged
 from mirach_protocol.errors import InvalidRequest, unknown
-from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
+from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reply, ServerStats
 from mirach_protocol.requests import parse_ad_id
 from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import Outcome
@@ -96,6 +96,10 @@ class Node:
         question = asked.questions[asked.names.index(message.path) if asked.names else 0]
         question = counting(question, (message.score, message.relevance, message.ad_id))
         return _in_turn(self._explanations, lambda: _count(self.shard, question), deadline)
+
+    def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
+        require_ready(self.problem, deadline)
+        return _in_turn(self._writes, lambda: self.shard.locate(ad_ids), deadline)
 
     def stats(self, deadline: float) -> ServerStats:
         now_s = time.time()  # first, so that now_s - staleness_s errs on the early side

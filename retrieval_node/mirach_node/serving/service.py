@@ -20,7 +20,7 @@ from mirach_protocol.wire import replies
 from mirach_protocol.wire.documents import from_json, from_struct
 from mirach_protocol.wire.failures import ServiceError, status_of
 from mirach_protocol.wire.requests import read
-from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, raw
+from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, MAX_LOCATED_ADS, raw
 
 MAX_STREAMS = 512
 _LONGEST_S = 3600.0  # stands for a call with no deadline
@@ -70,6 +70,7 @@ class Service:
             "Search": self._search,
             "Explain": self._explain,
             "CountAhead": self._count_ahead,
+            "Locate": self._locate,
             "Stats": self._stats,
             "Apply": self._apply,
         }
@@ -160,6 +161,11 @@ class Service:
     def _count_ahead(self, data: bytes, deadline: float) -> bytes:
         count = self._answerer.count_ahead(data, deadline)
         return raw.CountAheadReply(count=count).SerializeToString()
+
+    def _locate(self, data: bytes, deadline: float) -> bytes:
+        if len(ad_ids := read("LocateRequest", data).ad_ids) > MAX_LOCATED_ADS:
+            raise InvalidRequest(f"{len(ad_ids):,} ad_ids; the limit is {MAX_LOCATED_ADS:,}")
+        return replies.encode_known_ads(self._answerer.locate(ad_ids[:], deadline))
 
     def _stats(self, data: bytes, deadline: float) -> bytes:
         stats = self._answerer.stats(deadline)

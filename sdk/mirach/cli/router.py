@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @click.option(
     "--allow-apply",
     is_flag=True,
-    help="Let callers change ads. Ad N goes to shard N modulo the count, so split any --ads that way.",
+    help="Let callers change ads. A record goes to its ad's shard, and a new ad N to N modulo the count.",
 )
 @listener_options
 @client_tls_options("node-tls")
