@@ -103,6 +103,8 @@ class ServerStats(Stats):
     problem: str | None  # why it is not ready
     staleness_s: float | None  # with a feed: every change published before now_s - staleness_s is applied
     now_s: float  # the server's clock, in Unix seconds
+    shard: int | None = None  # from a node started with --shard NUMBER/COUNT
+    shard_count: int | None = None
 
 
 class KnownAd(msgspec.Struct):

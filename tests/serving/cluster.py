@@ -13,9 +13,9 @@ from tests.services.process import wait_until
 
 
 class Cluster(ExitStack):
-    def node(self, index, feed=None, apply=True, opened=True, **listening):
+    def node(self, index, feed=None, apply=True, opened=True, place=None, **listening):
         listener, meters = Listener(**{"port": 0, "drain_delay_s": 0} | listening), Meters()
-        node = Node(index.shard, meters, index.apply if apply else None, feed, listener.max_queued)
+        node = Node(index.shard, meters, index.apply if apply else None, feed, listener.max_queued, place)
         if opened:
             node.open()
         server = self.enter_context(Server(node, meters, listener))
@@ -28,7 +28,11 @@ class Cluster(ExitStack):
         addresses = [[getattr(replica, "address", replica) for replica in shard] for shard in shards]
         router = Router(addresses, tls, meters, listener.max_queued, apply)
         live = [sum(isinstance(each, Server) and not each.problem() for each in shard) for shard in shards]
-        wait_until(lambda: all(map(int.__ge__, router._ready_counts(), live)), 10, "the replicas")
+
+        def healthy():
+            return [sum(each.healthy for each in shard.current.values()) for shard in router._shards]
+
+        wait_until(lambda: all(map(int.__ge__, healthy(), live)), 10, "the replicas")
         return self.enter_context(Server(router, meters, listener))
 
     def client(self, server, **options):

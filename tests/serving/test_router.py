@@ -103,6 +103,47 @@ def test_replicas_given_as_shards_are_noticed(cluster):
         cluster.router(twins[:1], [f"localhost:{twins[0].port}"])
 
 
+def placed(cluster, number, count, **options):
+    return cluster.node(small_index([number + 1]), place=(number, count), **options)
+
+
+@pytest.mark.parametrize(
+    ("given", "missing"), [([0, 1], [2]), ([2, 0], [1]), ([1], [0, 2]), ([0, 0, 2], [1])]
+)
+def test_a_shard_that_was_not_given_is_missing(cluster, given, missing):
+    router = cluster.router(*([placed(cluster, number, 3)] for number in given))
+    client = cluster.client(router)
+    with pytest.raises(ServiceError, match=f"UNAVAILABLE: shard {missing[0]}: "):
+        client.search(REQUEST)
+    reply = client.search(REQUEST | {"allow_partial": True})
+    assert ({ad - 1 for ad in reply.ids}, reply.missing_shards) == (set(given), missing)
+    assert router.problem().startswith(f"no ready replica of shard {missing[0]}")
+    assert not client.stats().ready
+
+
+def test_a_replica_of_another_shard_is_never_used(cluster):
+    strays = [placed(cluster, 1, 2), placed(cluster, 2, 3)]
+    client = cluster.client(cluster.router([*strays, placed(cluster, 0, 2)], [placed(cluster, 1, 2)]))
+    assert all(client.search(REQUEST).ids == [2, 1] for _ in range(30))
+    stats = cluster.client(strays[1]).stats()
+    assert (stats.shard, stats.shard_count) == (2, 3)
+
+
+def test_shards_go_in_any_order_and_an_address_that_changes_shard_is_noticed(cluster):
+    first = placed(cluster, 0, 2)
+    client = cluster.client(cluster.router([placed(cluster, 1, 2)], [first]))
+    assert (client.search(REQUEST).ids, client.stats().ready) == ([2, 1], True)
+    first.drain()
+    placed(cluster, 2, 3, port=first.port)
+
+    def refusal():
+        with pytest.raises(ServiceError) as caught:
+            client.search(REQUEST)
+        return caught.value.message
+
+    wait_until(lambda: refusal() == f"shard 0: {first.address} holds shard 2/3, not 0/2")
+
+
 def test_writes_reach_an_ad_however_the_files_were_split(cluster):
     world = World(4)
     whole, *parts = (Index(7, ATTRIBUTES, LABELS) for _ in range(4))

@@ -55,6 +55,16 @@ def answer_of(call: Any, replica: Replica) -> Answer:
     return ServiceError(code, f"{replica.address}: {call.details()}")
 
 
+def _doubt(replica: Replica, timeout_s: float) -> ServiceError | None:
+    """A last resort may answer before the router has learnt which shard it holds."""
+    try:
+        replica.identify(timeout_s)
+    except grpc.RpcError as error:
+        if not replica.was_identified:  # one that is stopping ends its watch before its last answers
+            return ServiceError(StatusCode.UNAVAILABLE, f"{replica.address}: {error.details()}")
+    return ServiceError(StatusCode.UNAVAILABLE, replica.misfit) if replica.misfit else None
+
+
 class _Errand:
     """Getting one shard's answer."""
 
@@ -71,7 +81,10 @@ class _Errand:
         if replica := shard.choose(()):
             self._send(replica)
         else:
-            self.answer = ServiceError(StatusCode.UNAVAILABLE, f"no address for {', '.join(shard.names)}")
+            misfits = "; ".join(filter(None, (each.misfit for each in shard.current.values())))
+            self.answer = ServiceError(
+                StatusCode.UNAVAILABLE, misfits or f"no address for {', '.join(shard.names)}"
+            )
 
     def hedge(self) -> None:
         replica = self._shard.choose(self._tried)
@@ -86,6 +99,8 @@ class _Errand:
             return
         replica, sent = self._calls.pop(call)
         answer, now = answer_of(call, replica), time.monotonic()
+        if isinstance(answer, bytes) and not (replica.is_identified and replica.ready):
+            answer = _doubt(replica, self._deadline - now) or answer
         if not isinstance(answer, ServiceError):
             replica.answered()
             if isinstance(answer, bytes):

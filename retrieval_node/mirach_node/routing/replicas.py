@@ -5,7 +5,7 @@ import random
 import socket
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import grpc
 
@@ -17,8 +17,9 @@ from mirach_protocol.wire.channels import (
     unary_methods,
     watch_health,
 )
+from mirach_protocol.wire.replies import decode_stats
 
-_REWATCH_S = 0.05
+_REWATCH_S, _STATS_TIMEOUT_S = 0.05, 5.0
 _LONGEST_REST_S = 5.0
 _SMOOTHING = 0.05
 _SHORTEST_HEDGE_S, _FIRST_TIMING = 0.002, (0.05, 0.0)
@@ -28,14 +29,31 @@ _log = logging.getLogger("mirach.router")
 
 
 class Replica:
-    def __init__(self, address: str, name: str, tls: Tls | None) -> None:
-        self.address, self.ready = address, False
+    def __init__(self, address: str, name: str, tls: Tls | None, rearrange: Callable[[], None]) -> None:
+        self.address, self.healthy, self._rearrange = address, False, rearrange
+        self.place: tuple[int, int] | None = None  # the shard that it last stated, and the count of shards
+        self.misfit: str | None = None  # why that is wrong for its group
+        self.was_identified = self.is_identified = False  # ever, and since it last connected
         self.host, self.port = split_address(address)
         self.calls: set[grpc.Future] = set()  # in flight
         self.rests_until = self._rest_s = 0.0
         self._channel, self._closed = open_channel(address, tls, authority=name), threading.Event()
         self.methods = vars(unary_methods(self._channel))
+
+    @property
+    def ready(self) -> bool:
+        return self.healthy and self.misfit is None
+
+    def watch(self) -> None:
         threading.Thread(target=self._watch, name="mirach-watch", daemon=True).start()
+
+    def identify(self, timeout_s: float) -> None:
+        """Asks which shard it holds, since the address may have passed to another node. Raises RpcError."""
+        if not self.is_identified:
+            stats = decode_stats(self.methods["Stats"](b"", timeout=timeout_s))
+            self.place = (stats.shard or 0, stats.shard_count) if stats.shard_count else None
+            self._rearrange()
+            self.was_identified = self.is_identified = True
 
     def answered(self) -> None:
         self.rests_until = self._rest_s = 0.0
@@ -54,16 +72,18 @@ class Replica:
 
         def note(problem: str | None) -> None:
             nonlocal last
-            self.ready = problem is None
+            self.healthy = problem is None
             if self.ready is not last and not self._closed.is_set():
                 last, level = self.ready, logging.INFO if self.ready else logging.WARNING
-                _log.log(level, "replica %s: %s", self.address, problem or "ready")
+                _log.log(level, "replica %s: %s", self.address, problem or self.misfit or "ready")
 
         while not self._closed.is_set():
             try:
                 for status in watch_health(self._channel):
+                    self.identify(_STATS_TIMEOUT_S)
                     note(None if status.status == status.SERVING else "not ready")
             except grpc.RpcError as error:
+                self.is_identified = False
                 note(error.details() or "unreachable")
             except ValueError:  # the channel has just been closed
                 return
@@ -73,7 +93,10 @@ class Replica:
 class Replicas:
     """Each address of each name is a replica, so a name may be a headless Kubernetes service."""
 
-    def __init__(self, names: Sequence[str], tls: Tls | None) -> None:
+    def __init__(
+        self, names: Sequence[str], tls: Tls | None, rearrange: Callable[[], None] = lambda: None
+    ) -> None:
+        self._rearrange = rearrange
         self.names, self._tls = [join_address(*split_address(name)) for name in names], tls
         self._addresses: dict[str, set[str]] = {name: set() for name in self.names}
         self.current: dict[str, Replica] = {}
@@ -91,10 +114,15 @@ class Replicas:
         for replica in self._leaving:
             replica.close()
         self._leaving = [replica for address, replica in self.current.items() if address not in wanted]
+        known = self.current
         self.current = {
-            address: self.current.get(address) or Replica(address, name, self._tls)
+            address: known.get(address) or Replica(address, name, self._tls, self._rearrange)
             for address, name in wanted.items()
         }
+        for address in wanted.keys() - known.keys():
+            self.current[address].watch()
+        if self._leaving:
+            self._rearrange()
 
     def ready_count(self) -> int:
         return sum(replica.ready for replica in self.current.values())
@@ -103,7 +131,7 @@ class Replicas:
         """The least busy. One that is not ready is the last resort, and its refusal will say why."""
         now = time.monotonic()
         return min(
-            (replica for replica in self.current.values() if replica not in tried),
+            (replica for replica in self.current.values() if replica not in tried and not replica.misfit),
             key=lambda each: (not each.ready, each.rests_until > now, len(each.calls), random.random()),
             default=None,
         )

@@ -12,8 +12,8 @@ from opentelemetry import metrics, trace
 
 from mirach_node.routing import standing, writes
 from mirach_node.routing.fanout import Answer, ask
+from mirach_node.routing.layout import Layout
 from mirach_node.routing.merge import merge
-from mirach_node.routing.replicas import Replicas
 from mirach_node.serving.meters import Meters
 from mirach_protocol.errors import InvalidInput, InvalidRequest
 from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reason, ServerStats, Stats
@@ -43,7 +43,8 @@ class Router:
         max_in_flight: int,
         allow_apply: bool,
     ) -> None:
-        self._shards = [Replicas(names, tls) for names in shards]
+        self._layout = Layout(shards, tls)
+        self._shards, self._ready_counts = self._layout.groups, self._layout.ready_counts
         self._max_in_flight, self._places = max_in_flight, threading.Semaphore(max_in_flight)
         self._writing = threading.Lock() if allow_apply else None
         self._was_whole, self._closed = False, threading.Event()
@@ -59,9 +60,10 @@ class Router:
 
     def problem(self) -> str | None:
         """Ready once every shard has been, and then while any is: some requests allow a partial answer."""
-        down = [str(number) for number, count in enumerate(self._ready_counts()) if not count]
+        counts = self._ready_counts()
+        down = [str(number) for number, count in enumerate(counts) if not count]
         self._was_whole |= not down
-        if down and (len(down) == len(self._shards) or not self._was_whole):
+        if down and (len(down) == len(counts) or not self._was_whole):
             return f"no ready replica of shard {', '.join(down)}"
         return None
 
@@ -70,9 +72,11 @@ class Router:
             cause = f"the router is at its limit of {self._max_in_flight:,} calls"
             raise ServiceError(StatusCode.RESOURCE_EXHAUSTED, f"overloaded: {cause}")
         try:
-            if len(self._shards) > 1:
+            if len(self._layout.positions) > 1:
                 return self._merged(requests, deadline)
-            outcomes = self._search_shards(requests, deadline)[0]
+            outcomes, *others = self._search_shards(requests, deadline)
+            if others:  # its answer came with the news that it is one shard of several
+                return self._merged(requests, deadline)
             return [_from_shard(0, each) if isinstance(each, ServiceError) else each for each in outcomes]
         finally:
             self._places.release()
@@ -173,13 +177,13 @@ class Router:
         return sum(raw.CountAheadReply.FromString(answer).count for answer in answers)
 
     def _ask(self, method: str, data: bytes, deadline: float) -> list[Answer]:
-        return ask(self._shards, method, data, min(deadline, time.monotonic() + _LONGEST_READ_S))
+        """By shard number."""
+        answers = ask(self._shards, method, data, min(deadline, time.monotonic() + _LONGEST_READ_S))
+        positions = self._layout.positions
+        return [_not_given(len(positions)) if at is None else answers[at] for at in positions]
 
     def _ask_all(self, method: str, message: Any, deadline: float) -> list[bytes]:
         return _present(self._ask(method, message.SerializeToString(), deadline), allow_partial=False)
-
-    def _ready_counts(self) -> list[int]:
-        return [shard.ready_count() for shard in self._shards]
 
     def _keep_resolving(self) -> None:
         while not self._closed.wait(_RESOLVE_INTERVAL_S):
@@ -225,6 +229,10 @@ def _present(answers: Sequence[Answer], allow_partial: bool) -> list[bytes]:
         if isinstance(answer, ServiceError) and not (allow_partial and present):
             raise _from_shard(number, answer)
     return present
+
+
+def _not_given(count: int) -> ServiceError:
+    return ServiceError(StatusCode.UNAVAILABLE, f"the nodes state {count} shards, and no --shard is this one")
 
 
 def _from_shard(number: int, error: ServiceError) -> ServiceError:

@@ -39,8 +39,9 @@ class Node:
         apply: Callable[[Iterable[Any]], ApplyReport] | None = None,
         feed: Feed | None = None,
         max_queued: int = MAX_QUEUED,
+        place: tuple[int, int] | None = None,  # the shard's number and the count of shards, for routers
     ) -> None:
-        self.shard, self._apply, self._feed = shard, apply, feed
+        self.shard, self._apply, self._feed, self._place = shard, apply, feed, place
         self._searches = Searches(shard.check, self.answer, self.staleness_s, meters, max_queued)
         # Explanations and writes take turns in short queues of their own, so they cannot fill the server.
         self._explanations, self._writes = (
@@ -104,7 +105,8 @@ class Node:
     def stats(self, deadline: float) -> ServerStats:
         now_s = time.time()  # first, so that now_s - staleness_s errs on the early side
         staleness_s, problem = self.staleness_s(), self.problem()
-        return ServerStats(*astuple(self.shard.stats()), problem is None, problem, staleness_s, now_s)  # type: ignore[call-arg]
+        own = problem is None, problem, staleness_s, now_s, *(self._place or ())
+        return ServerStats(*astuple(self.shard.stats()), *own)
 
     def apply(self, records: list[Any], deadline: float) -> ApplyReport:
         if self._feed:

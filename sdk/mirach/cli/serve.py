@@ -2,6 +2,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from mirach.cli._inputs import Problems, index_options, load, open_index
 from mirach.cli._kafka import feed_options, open_feed
@@ -60,7 +61,9 @@ def command(
         if not (feed or ad_files or allow_apply):
             raise click.UsageError("The node would never hold an ad: give --ads, --kafka or --allow-apply.")
         meters = Meters()
-        node = Node(index.shard, meters, index.apply if allow_apply else None, feed, listener.max_queued)
+        unstated = click.get_current_context().get_parameter_source("shard") is ParameterSource.DEFAULT
+        apply, place = index.apply if allow_apply else None, None if unstated else feed_settings["shard"]
+        node = Node(index.shard, meters, apply, feed, listener.max_queued, place)
         if console_port is not None:
             ending.enter_context(Console(node, meters, console_host, console_port))
         fronts = Fronts(node, meters, listener, front_count) if front_count else None

@@ -1,0 +1,63 @@
+"""Which shard each group of replicas is, from what its nodes state. Groups may be given in any order."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Sequence
+
+from mirach_node.routing.replicas import Replicas
+from mirach_protocol.wire.channels import Tls
+
+_MOST_SHARDS = 4096
+_log = logging.getLogger("mirach.router")
+
+
+class Layout:
+    def __init__(self, names: Sequence[Sequence[str]], tls: Tls | None) -> None:
+        self._lock, self.groups = threading.Lock(), list[Replicas]()
+        # By shard number: its position in `groups`, or None for a shard that no group holds.
+        self.positions: list[int | None] = []
+        self.groups = [Replicas(each, tls, self.arrange) for each in names]
+        self.arrange()
+
+    def ready_counts(self) -> list[int]:
+        return [0 if at is None else self.groups[at].ready_count() for at in self.positions]
+
+    def arrange(self) -> None:
+        """Numbers the groups, and marks each replica that states another shard than its group's."""
+        with self._lock:
+            groups = [list(group.current.values()) for group in self.groups]
+            stated = [[place for each in group if (place := each.place)] for group in groups]
+            counts = Counter(count for places in stated for _, count in places if count <= _MOST_SHARDS)
+            count = max(
+                counts, key=lambda each: (each == len(groups), counts[each], each), default=len(groups)
+            )
+            self.positions = _positions(
+                [[number for number, of in places if of == count] for places in stated], count
+            )
+            for number, at in enumerate(self.positions):
+                for replica in () if at is None else groups[at]:
+                    misfit = None
+                    if (place := replica.place) not in (None, (number, count)):
+                        misfit = "{} holds shard {}/{}, not {}/{}".format(
+                            replica.address, *place, number, count
+                        )
+                        if misfit != replica.misfit:
+                            _log.warning("replica %s", misfit)
+                    replica.misfit = misfit
+
+
+def _positions(claims: list[list[int]], count: int) -> list[int | None]:
+    """A group gets a number that its replicas claim if it can, and its own position for choice."""
+    positions: list[int | None] = [None] * max(count, len(claims))
+    choices = (
+        lambda at: [at] if at in claims[at] else [],
+        lambda at: [number for number, _ in Counter(claims[at]).most_common() if 0 <= number < count],
+        lambda at: [at],
+        lambda at: range(len(positions)),
+    )
+    for choice in choices:
+        for at in range(len(claims)):
+            if at not in positions and (free := [each for each in choice(at) if positions[each] is None]):
+                positions[free[0]] = at
+    return positions
