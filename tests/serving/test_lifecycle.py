@@ -13,6 +13,10 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from mirach import Client, ServiceError, Tls
 from mirach_kernels.backend import DeviceFull
+from mirach_node.serving.fronts import Fronts
+from mirach_node.serving.meters import Meters
+from mirach_node.serving.node import Node
+from mirach_node.serving.server import Listener
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.wire.channels import watch_health
 from mirach_protocol.wire.replies import decode_reply, decode_results
@@ -121,6 +125,17 @@ def test_a_taken_port_and_an_absent_server_are_reported(cluster):
     for address in ("", "http://localhost:7400", "localhost:0", "localhost:70000", "::1"):
         with pytest.raises(ValueError, match="expected HOST:PORT"):
             Client(address)
+
+
+def test_a_port_is_claimed_before_any_front_listens_on_it():
+    (port,) = free_ports(1)
+
+    def fronts(host):
+        return Fronts(Node(small_index().shard, Meters()), Meters(), Listener(host, port), count=0)
+
+    for rival in (HOST, "localhost"):
+        with fronts(HOST), pytest.raises(InvalidInput, match=f"cannot listen on {rival}:{port}: .*in use"):
+            fronts(rival)
 
 
 def certified(folder, authority, trusted, name="localhost"):

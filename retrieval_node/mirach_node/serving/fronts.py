@@ -3,9 +3,12 @@
 They listen on one port, and the system spreads connections over them. The pipes join only our own processes.
 """
 
+import errno
 import multiprocessing
+import socket
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, Self
@@ -14,6 +17,8 @@ from mirach_node.serving.front import CALLS, State, run_front
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node
 from mirach_node.serving.server import Listener, free_port
+from mirach_protocol.errors import InvalidInput
+from mirach_protocol.wire.channels import join_address
 from mirach_protocol.wire.failures import ServiceError, status_of
 
 
@@ -22,6 +27,7 @@ class Fronts:
         if listener.tls:
             listener.tls.for_server()  # a bad file is reported once, here
         listener = replace(listener, port=free_port(listener.host, listener.port), shares_port=True)
+        self._claim = claim(listener.host, listener.port)
         self._node, self._meters, self._stopping = node, meters, False
         self._processes = [self._start(listener) for _ in range(count)]
 
@@ -37,6 +43,7 @@ class Fronts:
             self._node.close()  # so that no caller goes on waiting for it to start
         for process in self._processes:
             process.join()
+        self._claim.close()
         self._node.close()
 
     def _start(self, listener: Listener) -> Any:
@@ -70,6 +77,22 @@ class Fronts:
             return State(node.problem(), node.staleness_s(), self._stopping, spec)
 
         return poll
+
+
+def claim(host: str, port: int) -> ExitStack:
+    """Keeps other nodes' fronts off a port that any process could join, until closed.
+
+    It binds the UDP port of that number: the system knows which hosts overlap, and frees it if we die.
+    """
+    with ExitStack() as held:
+        for family, *_, address in set(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)):
+            try:
+                held.enter_context(socket.socket(family, socket.SOCK_DGRAM)).bind(address)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:  # gRPC too skips an address that this machine lacks
+                    cause = "it is in use by another node, or for UDP"
+                    raise InvalidInput(f"cannot listen on {join_address(host, port)}: {cause}") from None
+        return held.pop_all()
 
 
 def _serve(pipe: Connection, function: Callable[..., Any]) -> None:
