@@ -63,6 +63,39 @@ def test_expired_work_is_dropped(held):
     assert held.sizes == [1, 1]
 
 
+def with_paths(count, **options):
+    return REQUEST | options | {"paths": {str(number): {} for number in range(count)}}
+
+
+def test_a_batch_may_ask_for_as_much_as_one_request_and_the_client_splits_a_list(cluster):
+    index, largest = small_index(), with_paths(64, k=16_384)
+    server = cluster.node(index)
+    batch = raw.SearchBatch(requests=[encode_request(largest)[0], DATA]).SerializeToString()
+    call = cluster.methods(server).SearchMany.future(batch)
+    assert call.code() is StatusCode.INVALID_ARGUMENT
+    assert call.details() == "k adds up to 1,048,579; the limit is 1,048,576 a batch"
+    requests = [REQUEST, largest, largest, *[with_paths(20)] * 3, REQUEST]
+    assert cluster.client(server).search_many(requests) == index.search_many(requests)
+
+
+def test_paths_fill_the_queue(held):
+    wide = encode_request(with_paths(5))[0]
+    waiting = held.search.future(wide)
+    wait_until(lambda: held.queued() == 5)
+    assert held.search.future(wide).code() is StatusCode.RESOURCE_EXHAUSTED
+    held.release()
+    assert waiting.code() is StatusCode.OK
+
+
+def test_the_rest_of_an_expired_batch_is_dropped(cluster):
+    held = Held(small_index())
+    node = cluster.node(held.index).node
+    threading.Timer(0.3, held.release).start()
+    with pytest.raises(ServiceError, match="DEADLINE_EXCEEDED"):
+        node.search([encode_request(with_paths(16))[0]] * 8, time.monotonic() + 0.25)
+    assert held.sizes == [2]
+
+
 def test_each_wave_beyond_the_queue_is_shed_alike(held):
     for _ in range(3):
         calls = [held.search.future(DATA) for _ in range(30)]

@@ -1,8 +1,8 @@
 """Requests to bytes and back. The server checks what it reads with the same code as an `Index`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -12,14 +12,11 @@ from mirach_protocol.errors import InvalidInput, InvalidRequest
 from mirach_protocol.requests import Path, Request, parse_request, path_place
 from mirach_protocol.scalars import EPOCH
 from mirach_protocol.wire.documents import attributes_json, from_json, from_list, from_struct
-from mirach_protocol.wire.schema import MAX_MESSAGE_BYTES, public, raw
+from mirach_protocol.wire.schema import MAX_ITEM_BYTES, MAX_MESSAGE_BYTES, public, raw
 
 _ID_KINDS = ("ads", "campaigns", "advertisers")
 _FLOAT, _ID = np.dtype("<f4"), np.dtype("<i8")
 _REQUIRED = {"k": 1, "experts": {"values": [[0.0]]}}
-_ENVELOPE_BYTES = 4096
-_BATCH_BYTES = 4 << 20
-Text = TypeVar("Text", bytes, str)
 
 
 def encode_request(request: Mapping[str, Any]) -> tuple[bytes, Request]:
@@ -40,7 +37,7 @@ def encode_request(request: Mapping[str, Any]) -> tuple[bytes, Request]:
     if parsed.allow_partial:
         message.allow_partial = True
     data = message.SerializeToString()
-    if len(data) > MAX_MESSAGE_BYTES - _ENVELOPE_BYTES:
+    if len(data) > MAX_ITEM_BYTES:
         raise InvalidRequest(
             f"the request has {len(data):,} bytes; the limit is {MAX_MESSAGE_BYTES >> 20} MiB"
         )
@@ -186,17 +183,3 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "now": _now,
     "paths": _paths,
 }
-
-
-def in_batches(messages: Iterable[Text], most: int) -> Iterator[list[Text]]:
-    """Batches that each fit in a call. A large message goes alone."""
-    batch: list[Text] = []
-    size = 0
-    for message in messages:
-        if batch and (len(batch) == most or size + len(message) > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(message)
-        size += len(message)
-    if batch:
-        yield batch

@@ -16,10 +16,14 @@ from google.protobuf import descriptor_pool, message_factory, struct_pb2, timest
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
+from mirach_protocol.limits import MAX_K, MAX_PATHS
+
 SERVICE = "mirach.v1.Retrieval"
 LIVENESS = "liveness"  # a name for the health service; "" and SERVICE mean readiness
 MAX_MESSAGE_BYTES = 16 << 20
+MAX_ITEM_BYTES = MAX_MESSAGE_BYTES - 4096  # a request or record, which leaves room for its envelope
 MAX_BATCH_REQUESTS = 32
+MAX_BATCH_RESULTS = MAX_PATHS * MAX_K  # the sum of k: what the largest single request asks for
 MAX_LOCATED_ADS = 100_000
 
 _FIXED_WIDTH = (Field.TYPE_FLOAT, Field.TYPE_DOUBLE, Field.TYPE_SFIXED64)

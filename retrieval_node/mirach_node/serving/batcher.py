@@ -2,6 +2,8 @@
 
 A caller that finds none running runs its own at once, on its own thread. Those who come meanwhile queue, and
 the batcher's thread answers them in shared passes until the queue is empty.
+
+Limits and estimates are in units of weight: for searches, paths.
 """
 
 import threading
@@ -24,10 +26,10 @@ _HEADROOM = 1.1  # passes vary, and work that ends just too late is all wasted
 class Job:
     """One caller's items. It has a result, or an exception, for each once it is done."""
 
-    __slots__ = ("batch_size", "deadline", "done", "ended", "items", "queued", "results", "started")
+    __slots__ = ("batch_size", "deadline", "done", "ended", "items", "queued", "results", "started", "weight")
 
-    def __init__(self, items: Sequence[Any], deadline: float) -> None:
-        self.items, self.deadline = items, deadline
+    def __init__(self, items: Sequence[Any], deadline: float, weight: int) -> None:
+        self.items, self.deadline, self.weight = items, deadline, weight
         self.queued = self.started = self.ended = time.monotonic()
         self.results: list[Any] = []
         self.batch_size = 0
@@ -49,31 +51,31 @@ class Batcher:
         self._queue: deque[Job] = deque()
         self._running, self._crowded_until = False, 0.0
         self._thread = ThreadPoolExecutor(1, "mirach-batcher")
-        self._item_s = self._pass_ends = 0.0  # estimates
-        self.queued = 0  # items
+        self._unit_s = self._pass_ends = 0.0  # estimates
+        self.queued = 0  # weight
 
-    def admit(self, count: int, deadline: float) -> None:
+    def admit(self, weight: int, deadline: float) -> None:
         """Raises if `run` would refuse. It lets a caller refuse before spending anything on a request."""
         now = time.monotonic()
         if now >= deadline:
             raise _expired()
         if not self._running:
             return
-        if self.queued and self.queued + count > self._max_queued:
+        if self.queued and self.queued + weight > self._max_queued:
             raise _overloaded(f"the queue is at its limit of {self._max_queued:,} requests")
-        work_s = (self.queued + count) * self._item_s
+        work_s = (self.queued + weight) * self._unit_s
         wait_s = max(self._pass_ends - now, 0) + work_s
         # With at most half of the time given to queued work, all of it can share the next pass. A longer
         # queue leaves its head time only for small passes, which cost more for each request.
         if now + max(wait_s, 2 * work_s if self.queued else 0) * _HEADROOM > deadline:
             raise _overloaded(f"the queue holds {wait_s * 1000:,.1f} ms of work, too long for the deadline")
 
-    def run(self, items: Sequence[Any], deadline: float) -> Job:
-        job = Job(items, deadline)
+    def run(self, items: Sequence[Any], deadline: float, weight: int = 1) -> Job:
+        job = Job(items, deadline, weight)
         with self._mutex:
-            self.admit(len(items), deadline)
+            self.admit(weight, deadline)
             self._queue.append(job)
-            self.queued += len(items)
+            self.queued += weight
             waits, self._running = self._running, True
         # The kernel keeps buffers for each thread, so only the batcher's own runs large passes.
         if not waits and (job.queued < self._crowded_until or self._next_pass()):
@@ -120,14 +122,14 @@ class Batcher:
                 if job.deadline <= now:
                     job.results = [_expired()] * len(job.items)
                 else:
-                    grown, earliest = size + len(job.items), min(earliest, job.deadline)
-                    makes_late = now + size * self._item_s <= earliest < now + grown * self._item_s
+                    grown, earliest = size + job.weight, min(earliest, job.deadline)
+                    makes_late = now + size * self._unit_s <= earliest < now + grown * self._unit_s
                     if size and (grown > self._max_batch or makes_late):
                         break
                     size = grown
                 jobs.append(self._queue.popleft())
-                self.queued -= len(job.items)
-            self._pass_ends = now + size * self._item_s
+                self.queued -= job.weight
+            self._pass_ends = now + size * self._unit_s
         return jobs
 
     def _pass(self, jobs: list[Job]) -> None:
@@ -141,10 +143,10 @@ class Batcher:
                 job.results, job.ended = results[first : first + len(job.items)], ended
                 job.batch_size, first = len(items), first + len(job.items)
         if items:
-            item_s = (ended - started) / len(items)
+            unit_s = (ended - started) / sum(job.weight for job in jobs if job.batch_size)
             # One stall, such as a wait for a writer, must not turn away the requests that follow it.
-            self._item_s += (
-                _SMOOTHING * (min(item_s, 3 * self._item_s) - self._item_s) if self._item_s else item_s
+            self._unit_s += (
+                _SMOOTHING * (min(unit_s, 3 * self._unit_s) - self._unit_s) if self._unit_s else unit_s
             )
 
     def _results(self, items: list[Any]) -> list[Any]:

@@ -13,6 +13,7 @@ from mirach_node.shard import REQUESTS_PER_PASS
 from mirach_protocol.replies import Reply
 from mirach_protocol.requests import Request
 from mirach_protocol.telemetry.spans import tracer
+from mirach_protocol.wire.batches import path_count
 from mirach_protocol.wire.replies import Outcome, encode_reply
 from mirach_protocol.wire.requests import decode_request, read
 
@@ -37,11 +38,22 @@ class Searches:
         self.batcher = Batcher(self._pass, REQUESTS_PER_PASS, max_queued, self._measure)
 
     def run(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
+        """A pass's worth at a time, so that others get their turn between, and a deadline ends the rest."""
+        outcomes: list[Outcome] = []
+        first = paths = 0
+        for at, own in enumerate(map(path_count, requests)):
+            if paths and paths + own > REQUESTS_PER_PASS:
+                outcomes += self._run_together(requests[first:at], paths, deadline)
+                first, paths = at, 0
+            paths += own
+        return outcomes + self._run_together(requests[first:], paths, deadline)
+
+    def _run_together(self, requests: Sequence[bytes], paths: int, deadline: float) -> list[Outcome]:
         items: Sequence[bytes | Asked | Exception] = requests
         if max(map(len, requests)) > _LARGE_BYTES:  # checked on its caller's time, and not on the batch's
-            self.batcher.admit(len(requests), deadline)
+            self.batcher.admit(paths, deadline)
             items = [self._checked_or_error(data) for data in requests]
-        job = self.batcher.run(items, deadline)
+        job = self.batcher.run(items, deadline, paths)
         if (span := trace.get_current_span()).is_recording():
             _trace(span, job)
         return [each.reply if type(each) is _Answered else each for each in job.results]

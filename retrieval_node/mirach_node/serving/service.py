@@ -17,10 +17,11 @@ from mirach_node.serving.meters import Readings
 from mirach_protocol.errors import InvalidInput, InvalidRequest
 from mirach_protocol.telemetry import spans
 from mirach_protocol.wire import replies
+from mirach_protocol.wire.batches import check_batch
 from mirach_protocol.wire.documents import from_json, from_struct
 from mirach_protocol.wire.failures import ServiceError, status_of
 from mirach_protocol.wire.requests import read
-from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, MAX_LOCATED_ADS, raw
+from mirach_protocol.wire.schema import MAX_LOCATED_ADS, raw
 
 MAX_STREAMS = 512
 _LONGEST_S = 3600.0  # stands for a call with no deadline
@@ -129,8 +130,7 @@ class Service:
         """A batch that cannot be read fails its call. A stream outlives any other failure."""
         try:
             batch = read("SearchBatch", data)
-            if len(requests := batch.requests[:]) > MAX_BATCH_REQUESTS:
-                raise InvalidRequest(f"{len(requests):,} requests; the limit is {MAX_BATCH_REQUESTS} a batch")
+            check_batch(requests := batch.requests[:])
         except InvalidRequest as error:
             self._readings.call(method, StatusCode.INVALID_ARGUMENT, 0.0)
             context.abort(*status_of(error))

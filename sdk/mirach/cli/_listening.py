@@ -30,7 +30,7 @@ def listener_options(command: Callable[..., Any]) -> Callable[..., Any]:
         type=click.IntRange(1, 4096),
         default=256,
         show_default=True,
-        help="Searches that may wait. More are refused.",
+        help="Searches that may wait, counting each path. More are refused.",
     )
     @click.option(
         "--drain-delay",

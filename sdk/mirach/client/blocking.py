@@ -28,7 +28,7 @@ class Client:
     def search_many(
         self, requests: Iterable[Mapping[str, Any]], timeout_s: float | None = None
     ) -> list[Reply]:
-        """The timeout is for each batch of 32."""
+        """The timeout is for each batch, of up to 32."""
         return self._run(exchanges.search_many(requests), timeout_s)
 
     def explain(

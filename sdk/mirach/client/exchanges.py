@@ -7,8 +7,9 @@ from mirach_protocol.errors import InvalidRequest
 from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
 from mirach_protocol.requests import parse_ad_id
 from mirach_protocol.wire import replies
+from mirach_protocol.wire.batches import in_batches, result_count
 from mirach_protocol.wire.documents import record_json
-from mirach_protocol.wire.requests import encode_request, in_batches
+from mirach_protocol.wire.requests import encode_request
 from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, raw
 
 Result = TypeVar("Result")
@@ -37,7 +38,7 @@ def search_many(requests: Iterable[Mapping[str, Any]]) -> Exchange[list[Reply]]:
             parsed.append(checked)
             yield data
 
-    for batch in in_batches(messages(), MAX_BATCH_REQUESTS):
+    for batch in in_batches(messages(), MAX_BATCH_REQUESTS, result_count):
         data = yield "SearchMany", raw.SearchBatch(requests=batch).SerializeToString()
         for outcome in replies.decode_results(data):
             if isinstance(outcome, InvalidRequest):
