@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 from datetime import UTC, datetime
+from decimal import Decimal
+from functools import reduce
 from types import MappingProxyType
 
 import numpy as np
@@ -169,3 +171,31 @@ def test_rejected_records(remote):
     assert index.explain(3, USER).reason is Reason.REJECTED
     with pytest.raises(TypeError, match="single record"):
         remote.apply(AD)
+
+
+def test_a_record_that_cannot_be_sent_is_rejected_alone_and_still_stops_its_ad(remote):
+    index, ads = new_index(), [AD | {"id": at, "version": 5} for at in range(40)]
+    remote.apply(ads), index.apply(ads)
+    faults = [
+        {"labels": {np.int64(1): 3}},
+        *({"labels": {"width": reduce(lambda inner, _: [inner], range(depth), [])}} for depth in (600, 3000)),
+        {"bid": 10**5000},
+        {"start": Decimal(1_800_000_000)},
+    ]
+    wishes = [{}, {"paused": True}, {"Deleted": " Yes"}, {"paused": np.True_, "version": 4}]
+    changes = [fault | wish for fault in faults for wish in wishes]
+    changes += [{"targeting": "x" * (17 << 20), "paused": True}, {"paused": Decimal(1)}]
+    records = [AD | {"id": at} | change for at, change in enumerate(changes)]
+    records.insert(3, AD | {"id": Decimal(50), "bid": Decimal("1.5"), "embedding": [Decimal("0.1")] * 7})
+    report, expected = remote.apply(records), index.apply(records)
+    assert (report.applied, report.stale) == (expected.applied, expected.stale) == (1, 0)
+    assert [each.position for each in report.rejected] == [each.position for each in expected.rejected]
+    assert "the limit is 16 MiB" in report.rejected[-2].reason
+    assert remote.search(USER | {"k": 50}) == index.search(USER | {"k": 50})
+    assert remote.search(USER).eligible == 41 - 12
+
+
+def test_records_before_an_iterables_failure_are_applied(remote):
+    with pytest.raises(ZeroDivisionError):
+        remote.apply(AD | {"id": 6 // at} for at in (2, 1, 0))
+    assert remote.stats().ads == 2

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -23,6 +24,8 @@ def _stand_in(value: object) -> object:
 
 
 def _record_stand_in(value: object) -> object:
+    if isinstance(value, Decimal):
+        return float(value)
     return str(value) if isinstance(value, datetime) else _stand_in(value)
 
 

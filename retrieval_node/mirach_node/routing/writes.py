@@ -15,8 +15,8 @@ from mirach_protocol.errors import InvalidInput
 from mirach_protocol.records import record_type
 from mirach_protocol.replies import ApplyReport, KnownAd, Rejection
 from mirach_protocol.scalars import to_id
-from mirach_protocol.wire.documents import record_json
 from mirach_protocol.wire.failures import ServiceError
+from mirach_protocol.wire.records import encode_record
 from mirach_protocol.wire.replies import add_report, decode_known_ads
 from mirach_protocol.wire.schema import MAX_LOCATED_ADS, raw
 
@@ -41,7 +41,7 @@ def apply(shards: Sequence[Replicas], records: list[Any], deadline: float) -> Ap
             _send(
                 home,
                 "Apply",
-                raw.ApplyRequest(records_json=[record_json(records[at]) for at in group]),
+                raw.ApplyRequest(records_json=[encode_record(records[at])[0] for at in group]),
                 deadline,
             )
             for home, group in groups.items()

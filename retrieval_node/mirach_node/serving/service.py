@@ -14,12 +14,13 @@ from opentelemetry import trace
 
 from mirach_node.serving.answerer import Answerer
 from mirach_node.serving.meters import Readings
-from mirach_protocol.errors import InvalidInput, InvalidRequest
+from mirach_protocol.errors import InvalidRequest
 from mirach_protocol.telemetry import spans
 from mirach_protocol.wire import replies
 from mirach_protocol.wire.batches import check_batch
-from mirach_protocol.wire.documents import from_json, from_struct
+from mirach_protocol.wire.documents import from_struct
 from mirach_protocol.wire.failures import ServiceError, status_of
+from mirach_protocol.wire.records import decode_record
 from mirach_protocol.wire.requests import read
 from mirach_protocol.wire.schema import MAX_LOCATED_ADS, raw
 
@@ -177,12 +178,5 @@ class Service:
         message = read("ApplyRequest", data)
         if message.records and message.records_json:
             raise InvalidRequest("give records or records_json, not both")
-        records = [*map(from_struct, message.records), *map(_record, message.records_json)]
+        records = [*map(from_struct, message.records), *map(decode_record, message.records_json)]
         return replies.encode_report(self._answerer.apply(records, deadline))
-
-
-def _record(text: str) -> Any:
-    try:
-        return from_json(text)
-    except InvalidInput as error:
-        return error

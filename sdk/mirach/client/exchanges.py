@@ -8,7 +8,7 @@ from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
 from mirach_protocol.requests import parse_ad_id
 from mirach_protocol.wire import replies
 from mirach_protocol.wire.batches import in_batches, result_count
-from mirach_protocol.wire.documents import record_json
+from mirach_protocol.wire.records import encode_record
 from mirach_protocol.wire.requests import encode_request
 from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, raw
 
@@ -60,10 +60,28 @@ def apply(records: Iterable[Mapping[str, Any]]) -> Exchange[ApplyReport]:
     if isinstance(records, Mapping | str | bytes):
         raise TypeError("apply takes an iterable of records; put a single record in a list")
     report, done = ApplyReport(), 0
-    for batch in in_batches(map(record_json, records), _RECORDS_PER_CALL):
+    unsent: dict[int, str] = {}  # by position: why a stub went in the record's place
+    failure = None
+
+    def texts() -> Iterable[str]:
+        nonlocal failure
+        try:
+            for position, record in enumerate(records):
+                text, reason = encode_record(record)
+                if reason:
+                    unsent[position] = reason
+                yield text
+        except Exception as error:  # from the caller's iterable; what it gave before still counts
+            failure = error
+
+    for batch in in_batches(texts(), _RECORDS_PER_CALL):
         data = yield "Apply", raw.ApplyRequest(records_json=batch).SerializeToString()
         replies.add_report(report, data, range(done, done + len(batch)))
         done += len(batch)
+    if failure is not None:
+        raise failure
+    for rejection in report.rejected:
+        rejection.reason = unsent.get(rejection.position, rejection.reason)
     return report
 
 
