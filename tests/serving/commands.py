@@ -4,7 +4,7 @@ import json
 import sys
 
 from mirach import Client, ServiceError
-from tests.services.process import HOST, Service, free_ports
+from tests.services.process import HOST, Service, free_ports, is_listening
 
 SPEC = """
 apiVersion: mirach.dev/v1alpha1
@@ -38,7 +38,7 @@ class Command(Service):
     def is_ready(self):
         try:
             with Client(self.address) as client:
-                return client.stats().ready or not self.must_be_ready
+                return is_listening(self.port) and (client.stats().ready or not self.must_be_ready)
         except ServiceError:
             return False
 

@@ -42,11 +42,13 @@ def mirach(tmp_path, monkeypatch):
     return lambda line: CliRunner().invoke(main, line.split())
 
 
-def test_a_plain_install_serves_what_search_and_explain_give_locally(mirach):
+def test_a_plain_install_serves_what_search_and_explain_give_locally(mirach, monkeypatch):
+    monkeypatch.setattr("mirach.client.connection._FIRST_WAIT_S", 0.3)
+    inherited = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{HOST}:{free_ports(1)[0]}"}
     Path("requests.jsonl").write_text(
         f"{json.dumps(REQUEST)}\n{json.dumps(REQUEST | {'attributes': {'no': 1}})}"
     )
-    with Command("serve", launcher=[sys.executable, "-c", WITHOUT_EXTRAS]) as node:
+    with Command("serve", launcher=[sys.executable, "-c", WITHOUT_EXTRAS], settings=inherited) as node:
         for line in ("search requests.jsonl", "search requests.jsonl --json", "explain 2 requests.jsonl"):
             local, remote = (
                 mirach(f"{line} --index index.yaml --ads ads.jsonl"),
@@ -56,7 +58,8 @@ def test_a_plain_install_serves_what_search_and_explain_give_locally(mirach):
             assert remote.stderr.startswith("requests.jsonl:2: attributes: unknown attribute")
         node.process.send_signal(signal.SIGINT)
         assert node.process.wait(20) == 0
-        assert [line["message"] for line in node.logs()][:1] == ["listening"]
+        warning, first, *_ = (line["message"] for line in node.logs())
+        assert ("install mirach[telemetry]" in warning, first) == (True, "listening")
     assert (
         f"Error: {node.address}: UNAVAILABLE"
         in mirach(f"search requests.jsonl --target {node.address}").stderr

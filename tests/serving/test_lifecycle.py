@@ -1,5 +1,6 @@
 """Starting, readiness, feeds, the drain, and TLS."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
@@ -11,7 +12,7 @@ import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from mirach import Client, ServiceError, Tls
+from mirach import AsyncClient, Client, ServiceError, Tls
 from mirach_kernels.backend import DeviceFull
 from mirach_node.serving.fronts import Fronts
 from mirach_node.serving.meters import Meters
@@ -120,11 +121,28 @@ def test_a_drain_finishes_what_it_has_begun_and_ends_idle_streams(cluster):
 def test_a_taken_port_and_an_absent_server_are_reported(cluster):
     with pytest.raises(InvalidInput, match=r"cannot listen on 127\.0\.0\.1:\d+: .*in use"):
         cluster.node(small_index(), port=cluster.node(small_index()).port)
-    with Client(f"{HOST}:{free_ports(1)[0]}") as client, pytest.raises(ServiceError, match="UNAVAILABLE"):
-        client.search(REQUEST)
+    with (
+        Client(f"{HOST}:{free_ports(1)[0]}") as client,
+        pytest.raises(ServiceError, match="UNAVAILABLE.*refused"),
+    ):
+        client.search(REQUEST, timeout_s=0.3)
     for address in ("", "http://localhost:7400", "localhost:0", "localhost:70000", "::1"):
         with pytest.raises(ValueError, match="expected HOST:PORT"):
             Client(address)
+
+
+def test_new_clients_wait_for_a_server_that_is_starting(cluster):
+    (port,) = free_ports(1)
+
+    async def delete():
+        async with AsyncClient(f"{HOST}:{port}") as client:
+            return await client.apply([{"id": 9, "deleted": True}])
+
+    with Client(f"{HOST}:{port}") as client, ThreadPoolExecutor() as pool:
+        reply, report = pool.submit(client.search, REQUEST), pool.submit(asyncio.run, delete())
+        time.sleep(0.2)
+        cluster.node(small_index(), port=port)
+        assert (reply.result().ids, report.result().applied) == ([3, 2, 1], 1)
 
 
 def test_a_port_is_claimed_before_any_front_listens_on_it():

@@ -1,8 +1,10 @@
 """Sets up the OpenTelemetry SDK from the standard OTEL_* settings. With none, nothing is exported."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from importlib.metadata import version
 
 from opentelemetry import metrics, trace
@@ -10,6 +12,8 @@ from opentelemetry import metrics, trace
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.telemetry import spans
 from mirach_protocol.telemetry.logs import json_logs
+
+_log = logging.getLogger("mirach.telemetry")
 
 
 @contextmanager
@@ -19,7 +23,12 @@ def start(service_name: str) -> Iterator[None]:
         exporters = {signal: _exporters(signal) for signal in ("TRACES", "METRICS")}
         disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
         if any(exporters.values()) and not disabled:
-            _start_sdk(service_name, exporters, ending)
+            try:
+                _start_sdk(service_name, exporters, ending)
+            except ImportError as error:  # a platform may set OTEL_* for every program that it runs
+                _log.warning(
+                    "the OTEL_* settings are ignored (%s); install mirach[telemetry] to export", error
+                )
         yield
 
 
@@ -37,6 +46,8 @@ def _start_sdk(service_name: str, exporters: dict[str, list[str]], ending: ExitS
     from opentelemetry.sdk._configuration import _OTelSDKConfigurator
     from opentelemetry.sdk.resources import OTELResourceDetector
 
+    if not any(os.environ.get(f"OTEL_{signal}_EXPORTER") for signal in exporters):
+        import_module("opentelemetry.exporter.otlp")  # another package may have brought the SDK alone
     ours = {"service.name": service_name, "service.version": version("mirach")}
     unnamed = {  # the SDK adds those that the settings name
         signal: [] if os.environ.get(f"OTEL_{signal}_EXPORTER") else names

@@ -1,3 +1,4 @@
+import asyncio
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -62,3 +63,4 @@ class AsyncClient:
                 with attempt:
                     answer = await attempt.start(data)
                     break
+                await asyncio.sleep(attempt.pause_s)

@@ -1,3 +1,4 @@
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -78,6 +79,7 @@ class Client:
             with attempt:
                 answer = attempt.start(data)
                 break
+            time.sleep(attempt.pause_s)
         if method == "Search":
             self._streams.note_plain_search()
         return answer

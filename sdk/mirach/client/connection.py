@@ -1,5 +1,6 @@
 """What both clients hold: a channel, and the attempts, spans and errors of a call on it."""
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,9 @@ from mirach_protocol.wire.failures import REPLICA_GONE, failure
 
 DEFAULT_TIMEOUT_S = 60.0
 _READ_ATTEMPTS = 3
+_FIRST_WAIT_S, _PAUSE_S = 5.0, 0.05
+# gRPC's own words, for a call that it never sent. A router's report on a shard begins otherwise.
+_PORT_CLOSED = re.compile(r"(failed to connect to all|connections to all backends).*refused", re.IGNORECASE)
 
 
 class Connection:
@@ -21,21 +25,30 @@ class Connection:
         self.host, self.port = split_address(address)
         self.channel = open_channel(address, tls, api)
         self.methods, self._timeout_s = vars(unary_methods(self.channel)), timeout_s
+        self.waits_until: float | None = None  # for a first connection
 
     def deadline(self, timeout_s: float | None) -> float:
         return time.monotonic() + (self._timeout_s if timeout_s is None else timeout_s)
 
     def attempts(self, method: str, deadline: float) -> Iterator["Attempt"]:
         """A read is safe to repeat, and each attempt goes to the host's next address."""
-        for left in reversed(range(1 if method == "Apply" else _READ_ATTEMPTS)):
-            yield Attempt(self, method, deadline, is_last=not left)
+        if self.waits_until is None:
+            self.waits_until = time.monotonic() + _FIRST_WAIT_S
+        left = 1 if method == "Apply" else _READ_ATTEMPTS
+        while left:
+            yield (attempt := Attempt(self, method, deadline, is_last=left == 1))
+            left -= not attempt.pause_s
 
 
 class Attempt:
-    """Inside `with`, `start` makes the call. The block ends quietly if another attempt should follow."""
+    """Inside `with`, `start` makes the call. The block ends quietly if another attempt should follow.
+
+    The caller first sleeps for `pause_s`, which is set while a new client waits for its server to listen.
+    """
 
     def __init__(self, connection: Connection, method: str, deadline: float, is_last: bool) -> None:
         self._method, self._deadline, self._is_last = connection.methods[method], deadline, is_last
+        self._connection, self.pause_s = connection, 0.0
         self._span, self._headers = spans.start_client_span(method, connection.host, connection.port)
 
     def start(self, data: bytes) -> Any:
@@ -49,6 +62,11 @@ class Attempt:
         if self._span is not spans.NO_SPAN:
             code = error.code() if refused else StatusCode.CANCELLED if error else StatusCode.OK
             spans.end_span(self._span, code, SpanKind.CLIENT)
+        if not (refused and _PORT_CLOSED.match(error.details() or "")):
+            self._connection.waits_until = 0.0
+        elif time.monotonic() + 2 * _PAUSE_S < min(self._connection.waits_until or 0.0, self._deadline):
+            self.pause_s = _PAUSE_S
+            return True
         if refused and (self._is_last or error.code() not in REPLICA_GONE):
             raise failure(error.code(), error.details()) from None
         return refused
