@@ -42,18 +42,19 @@ def _overload(report: Report, host: Host, messages: list[bytes], capacity: float
     shares, memory = [], []
     # A long deadline fills the queue, which starts its threads. A short one rules out full batches.
     for wave, timeout_s in enumerate((5.0, 1.0, 0.25, 0.1)):
-        in_flight = max(min(int(0.8 * capacity * timeout_s), 64), 2)
-        within = (
-            capacity if in_flight == 64 else unary_rate(host.address, messages, duration_s / 2, in_flight)
-        )
         start = time.monotonic()
         tally = send(Traffic(host.address, None, messages, 3 * capacity, duration_s, timeout_s), wave)
         goodput = tally.statuses["OK"] / (time.monotonic() - start)
-        shares.append(goodput / within)
+        shares.append(goodput / capacity)
         memory.append(host.resident_mib())
-        measure = f"Goodput, of the {within:,.0f}/s possible within a {timeout_s * 1000:,.0f} ms deadline"
+        measure = f"Goodput with a {timeout_s * 1000:,.0f} ms deadline, of capacity"
         report.at_least(measure, 100 * shares[-1], 85, "%")
         report.note("", ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common()))
+        if (in_flight := max(int(0.8 * capacity * timeout_s), 2)) < 64:
+            slower = unary_rate(host.address, messages, duration_s / 2, in_flight)
+            report.note(
+                "", f"{goodput / slower:.0%} of the {slower:,.0f}/s with only {in_flight} calls in flight"
+            )
     report.at_most(
         f"Growth of memory after the first wave, from {memory[0]:,.0f} MiB",
         100 * (max(memory) / memory[0] - 1),

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from mirach_kernels.backend import Backend
 from mirach_node.search.explainer import explain
-from mirach_node.search.questions import Asked, Checker
-from mirach_node.search.searcher import Searcher
+from mirach_node.search.questions import Asked, Checker, Question
+from mirach_node.search.searcher import Searcher, counting
 from mirach_node.store.contents import Contents
 from mirach_node.store.gate import Gate
 from mirach_node.store.interrupts import uninterrupted
@@ -81,6 +81,12 @@ class Shard:
             self._check_whole()
             by_path = [explain(self._searcher, ad_id, question) for question in request.questions]
         return replace(by_path[0], paths=dict(zip(request.names, by_path, strict=False)))
+
+    def count_ahead(self, question: Question, score: float, relevance: float, ad_id: int) -> int:
+        """How many eligible ads reach the floor and would rank above such an ad."""
+        with self._gate:
+            self._check_whole()
+            return self._searcher.rank([counting(question, (score, relevance, ad_id))])[0].counted
 
     def locate(self, ad_ids: Sequence[int]) -> list[KnownAd]:
         """Those of the ads whose next record belongs here."""

@@ -106,6 +106,16 @@ def test_other_spellings_of_a_request(remote):
         assert list(remote.search(request).paths) == list(index.search(request).paths)
 
 
+def test_a_paths_withheld_adds_to_the_requests(remote):
+    remote.apply(
+        AD | {"id": at, "targeting": f"not exists({name})"} for at, name in enumerate(["age", "country", "n"])
+    )
+    paths = {"same": {}, "empty": {"withheld": []}, "more": {"withheld": ["country"]}}
+    request = USER | {"withheld": ["age"], "paths": paths}
+    assert [path.ids for path in remote.search(request).paths.values()] == [[1, 2], [1, 2], [2]]
+    assert [path.served for path in remote.explain(1, request).paths.values()] == [True, True, False]
+
+
 def refusal(call, *arguments):
     with pytest.raises(InvalidRequest) as caught:
         call(*arguments)

@@ -9,8 +9,7 @@ from grpc import StatusCode
 from msgspec.structs import astuple
 
 from mirach_node.feed import Feed
-from mirach_node.search.questions import Asked, Question
-from mirach_node.search.searcher import counting
+from mirach_node.search.questions import Asked
 from mirach_node.serving.batcher import MAX_QUEUED, Batcher
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
@@ -95,8 +94,8 @@ class Node:
         if asked.names and message.path not in asked.names:
             raise InvalidRequest(unknown("path", message.path, asked.names))
         question = asked.questions[asked.names.index(message.path) if asked.names else 0]
-        question = counting(question, (message.score, message.relevance, message.ad_id))
-        return _in_turn(self._explanations, lambda: _count(self.shard, question), deadline)
+        rival = message.score, message.relevance, message.ad_id
+        return _in_turn(self._explanations, lambda: self.shard.count_ahead(question, *rival), deadline)
 
     def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
         require_ready(self.problem, deadline)
@@ -129,11 +128,6 @@ def require_ready(problem: Callable[[], str | None], deadline: float) -> None:
         _patient_callers.release()
     if text:
         raise ServiceError(StatusCode.UNAVAILABLE, text)
-
-
-def _count(shard: Shard, question: Question) -> int:
-    with shard._gate:
-        return shard._searcher.rank([question])[0].counted
 
 
 def _in_turn(queue: Batcher, work: Callable[[], Any], deadline: float) -> Any:
