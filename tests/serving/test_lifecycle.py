@@ -123,7 +123,7 @@ def test_a_taken_port_and_an_absent_server_are_reported(cluster):
         cluster.node(small_index(), port=cluster.node(small_index()).port)
     with (
         Client(f"{HOST}:{free_ports(1)[0]}") as client,
-        pytest.raises(ServiceError, match="UNAVAILABLE.*refused"),
+        pytest.raises(ServiceError, match=r"UNAVAILABLE.*refused"),
     ):
         client.search(REQUEST, timeout_s=0.3)
     for address in ("", "http://localhost:7400", "localhost:0", "localhost:70000", "::1"):

@@ -23,6 +23,7 @@ def open_held(*ids):
 
 
 def test_load_spreads_over_replicas(cluster):
+    small_index().search(REQUEST)  # a replica that had to load the kernels would be avoided as slow
     twins = [open_held(), open_held()]
     client = cluster.client(cluster.router([*(cluster.node(twin.index) for twin in twins), nobody()]))
     assert all(client.search(REQUEST).ids == [3, 2, 1] for _ in range(200))

@@ -133,7 +133,11 @@ def platform(kafka, tmp_path):
         own = os.environ | settings | {"OTEL_EXPORTER_PROMETHEUS_PORT": str(indexer_port)}
         indexer = pipeline.enter_context(subprocess.Popen([*MIRACH, "indexer", *source], env=own))
         pipeline.callback(indexer.kill)
-        node = pipeline.enter_context(Command("serve", *source, settings=settings, inputs=False))
+        node = pipeline.enter_context(
+            Command("serve", *source, "--shard=0/2", settings=settings, inputs=False)
+        )
+        with Client(node.address) as client:
+            assert (client.stats().shard, client.stats().shard_count) == (0, 2)
         shards = [f"--shard={node.address}", f"--shard={HOST}:{absent[0]},{HOST}:{absent[1]}"]
         router = pipeline.enter_context(
             Command("router", *shards, "--max-queued=1", settings=settings, ready=False)

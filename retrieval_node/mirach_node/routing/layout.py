@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 
-from mirach_node.routing.replicas import Replicas
+from mirach_node.routing.replicas import Replica, Replicas
 from mirach_protocol.wire.channels import Tls
 
 _MOST_SHARDS = 4096
@@ -37,18 +37,21 @@ class Layout:
             )
             for number, at in enumerate(self.positions):
                 for replica in () if at is None else groups[at]:
-                    misfit = None
-                    if (place := replica.place) not in (None, (number, count)):
-                        misfit = "{} holds shard {}/{}, not {}/{}".format(
-                            replica.address, *place, number, count
-                        )
-                        if misfit != replica.misfit:
-                            _log.warning("replica %s", misfit)
-                    replica.misfit = misfit
+                    _check_fit(replica, number, count)
+
+
+def _check_fit(replica: Replica, number: int, count: int) -> None:
+    own_number, own_count = replica.place or (number, count)
+    misfit = None
+    if (own_number, own_count) != (number, count):
+        misfit = f"{replica.address} holds shard {own_number}/{own_count}, not {number}/{count}"
+        if misfit != replica.misfit:
+            _log.warning("replica %s", misfit)
+    replica.misfit = misfit
 
 
 def _positions(claims: list[list[int]], count: int) -> list[int | None]:
-    """A group gets a number that its replicas claim if it can, and its own position for choice."""
+    """A group gets a number that its replicas claim if it can, and prefers that of its position."""
     positions: list[int | None] = [None] * max(count, len(claims))
     choices = (
         lambda at: [at] if at in claims[at] else [],
