@@ -23,7 +23,7 @@ _Obstacle = tuple[Reason, str] | tuple[Reason, str, str, dict[str, list]]
 
 def explain(searcher: Searcher, ad_id: int, question: Question) -> Explanation:
     contents = searcher.contents
-    rejection, _ = contents.rejections.get(ad_id, (None, False))
+    rejection, _ = contents.rejections.of(ad_id)
     slot = int(contents.ads.find(np.array([ad_id]))[0])
     if slot < 0 and rejection:
         return Explanation(
@@ -121,7 +121,7 @@ class _StoredAd:
 
     def _status(self) -> Iterator[_Obstacle]:
         status = self._contents.campaigns.status[self._controls["campaign"]]
-        rejection, has_stopped = self._contents.rejections.get(self._id, (None, False))
+        rejection, has_stopped = self._contents.rejections.of(self._id)
         if has_stopped:
             yield Reason.REJECTED, f"a rejected record stopped it: {rejection}"
         if not self._contents.ads.is_serving(self._slot):

@@ -1,7 +1,6 @@
 """Everything that a shard stores, and how one batch of rows changes it."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,15 +13,15 @@ from mirach_node.store.ads import Ads
 from mirach_node.store.campaigns import Campaigns
 from mirach_node.store.growth import Aside
 from mirach_node.store.interner import Interner, number_keys
+from mirach_node.store.rejections import Rejections
 from mirach_node.store.state import State
 from mirach_node.store.tombstones import Tombstones
 from mirach_protocol.replies import Stats
-from mirach_protocol.rows import STOP, UPSERT, AdRows, CampaignRows, Rows
+from mirach_protocol.rows import UPSERT, AdRows, CampaignRows, Rows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
-from mirach_protocol.versions import APPLIED, REFUSED, Verdict, judge
+from mirach_protocol.versions import APPLIED, Verdict, judge
 
-REMEMBERED_REJECTIONS = 100_000
 _NONE = np.empty(0, np.int64)
 _Commit = Callable[[], None]
 _R = TypeVar("_R", AdRows, CampaignRows)
@@ -36,8 +35,7 @@ class Contents:
         self.advertisers.acquire(number_keys(np.array([ABSENT])))
         kinds = ("ad", "campaign", "delivery")
         self.tombstones = {kind: Tombstones(spec.delete_retention_s, clock, aside) for kind in kinds}
-        # By ad id: why its latest record was rejected, and whether a rejected record has stopped it.
-        self.rejections: OrderedDict[int, tuple[str, bool]] = OrderedDict()
+        self.rejections = Rejections()
         self._unused: list[tuple[Expressions | LabelSets, np.ndarray]] = []  # by what a commit replaced
         self.declare(spec)
 
@@ -65,7 +63,7 @@ class Contents:
             verdict = self._judge_ads(rows.ads)
             commits.append(self._prepare_ads(rows.ads, verdict))
             outcomes.append(verdict.outcomes)
-            self._note_rejections(rows.ads, verdict, rows.reasons or {})
+            self.rejections.note(rows.ads.heads, verdict.outcomes, rows.reasons or {})
         if rows.deliveries is not None:
             # Only a model reads their context. Their versions still decide which are stale.
             verdict = judge(rows.deliveries, self.tombstones["delivery"].versions(rows.deliveries["id"]))
@@ -122,16 +120,14 @@ class Contents:
         )
 
     def save(self) -> State:
-        parts = {name: part.save() for name, part in self._parts().items()}
-        return parts | {"rejections": list(self.rejections.items())}
+        return {name: part.save() for name, part in self._parts().items()}
 
     def load(self, state: State) -> None:
         for name, part in self._parts().items():
             part.load(state[name])
-        self.rejections = OrderedDict(state["rejections"])
 
     def _parts(self) -> dict[str, Any]:
-        names = ("ads", "campaigns", "expressions", "labels", "advertisers")
+        names = ("ads", "campaigns", "expressions", "labels", "advertisers", "rejections")
         tombstones = {f"{kind}_tombstones": part for kind, part in self.tombstones.items()}
         return {name: getattr(self, name) for name in names} | tombstones
 
@@ -200,19 +196,6 @@ class Contents:
     def _remember(self, kind: str, heads: np.ndarray, verdict: Verdict, chosen: np.ndarray) -> None:
         if len(chosen):
             self.tombstones[kind].remember(heads["id"][chosen], verdict.versions[chosen])
-
-    def _note_rejections(self, rows: AdRows, verdict: Verdict, reasons: dict[int, str]) -> None:
-        if not (reasons or self.rejections):
-            return
-        outcomes = zip(rows.heads[["id", "action"]].tolist(), verdict.outcomes.tolist(), strict=True)
-        for row, ((ad_id, action), outcome) in enumerate(outcomes):
-            if outcome == APPLIED:
-                self.rejections.pop(ad_id, None)
-            elif outcome == REFUSED:
-                has_stopped = action == STOP or self.rejections.get(ad_id, ("", False))[1]
-                self.rejections[ad_id] = reasons.get(row, "invalid"), has_stopped
-        while len(self.rejections) > REMEMBERED_REJECTIONS:
-            self.rejections.popitem(last=False)
 
 
 def _winners(rows: _R, verdict: Verdict) -> _R:
