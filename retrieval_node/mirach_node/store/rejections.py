@@ -15,6 +15,9 @@ class Rejections:
     def __init__(self) -> None:
         self._by_ad: OrderedDict[int, tuple[str, bool]] = OrderedDict()
 
+    def __contains__(self, ad_id: int) -> bool:
+        return ad_id in self._by_ad
+
     def of(self, ad_id: int) -> tuple[str | None, bool]:
         """The reason, and whether a rejected record has stopped the ad."""
         return self._by_ad.get(ad_id, (None, False))

@@ -1,5 +1,6 @@
 """The options and files that commands share. A bad line is reported as `FILE:LINE: reason`, and skipped."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 _PARQUET_MAGIC = b"PAR1"
+_SMALL_FILE_BYTES = 1 << 20
 _RECORDS_PER_REPORT = 16_384
 
 
@@ -91,12 +93,13 @@ def load(index: "Index", files: Iterable[str], problems: Problems) -> None:
                 _say(f"{file}: has no records")
 
 
-def progress(description: str, unit: str, total: int | None = None) -> tqdm:
+def progress(file: str, unit: str) -> tqdm:
     """Shows only if the work is long, and in a log only now and then."""
-    style: dict[str, Any] = (
-        {} if sys.stderr.isatty() else {"mininterval": 5, "bar_format": "{desc}: {n_fmt}{unit}, {rate_fmt}\n"}
-    )
-    return tqdm(desc=description, total=total, unit=f" {unit}", unit_scale=True, delay=2, **style)
+    is_small = os.path.isfile(file) and os.path.getsize(file) < _SMALL_FILE_BYTES  # any delay is compiling
+    style: dict[str, Any] = {"unit": f" {unit}", "unit_scale": True, "delay": math.inf if is_small else 2}
+    if not sys.stderr.isatty():
+        style |= {"mininterval": 5, "bar_format": "{desc}: {n_fmt}{unit}, {rate_fmt}\n"}
+    return tqdm(desc=file, **style)
 
 
 def _say(line: str) -> None:
