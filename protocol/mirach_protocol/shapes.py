@@ -33,7 +33,9 @@ def plain(data: Any, depth: int = 0) -> Any:
     if isinstance(data, np.ndarray | np.generic):
         return data.tolist()
     if depth < _DEEPEST and isinstance(data, Mapping):
-        return {plain(key): plain(value, depth + 1) for key, value in data.items() if value is not None}
+        return {
+            plain(key, _DEEPEST): plain(value, depth + 1) for key, value in data.items() if value is not None
+        }
     if depth < _DEEPEST and isinstance(data, list | tuple | set | frozenset):
         return [plain(item, depth + 1) for item in data]
     return data

@@ -138,6 +138,7 @@ JUNK = [
     [None],
     {},
     {1: 2},
+    {(1, 2): 3},
     {"x": {}},
     reduce(lambda inner, _: [inner], range(5000), []),
     np.str_("x"),
