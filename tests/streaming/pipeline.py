@@ -76,9 +76,9 @@ class Pipeline(ExitStack):
         self.producer = self.topics.cluster.producer({"message.max.bytes": 1 << 24})
         self.producer.list_topics(self.topics.campaigns, 10)
 
-    def indexer(self, spec=None):
+    def indexer(self, spec=None, **options):
         """Returns a function that stops it."""
-        indexer = Indexer(read_spec(self._spec_file(spec)), self.topics, session_s=3)
+        indexer = Indexer(read_spec(self._spec_file(spec)), self.topics, session_s=3, **options)
         thread = threading.Thread(target=indexer.run)
         thread.start()
 

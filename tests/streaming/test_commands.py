@@ -2,9 +2,11 @@
 
 import json
 import re
+import socket
 import subprocess
 import urllib.request
 
+import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
@@ -14,8 +16,9 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 
 from benchmarks.streaming.processes import IndexerProcess, NodeProcess, Site
-from mirach import ServiceError
+from mirach import Index, ServiceError
 from mirach.cli import main
+from mirach.cli._kafka import feed_options, open_feed
 from mirach.publisher import Publisher
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.topics import Topics
@@ -87,6 +90,7 @@ def test_a_publisher_creates_its_topic_and_can_use_it_at_once(kafka, tmp_path):
     ("arguments", "message"),
     [
         (["serve", "--shard", "1/2"], "--shard needs --kafka"),
+        (["serve", "--replica-name", "a"], "--replica-name needs --kafka"),
         (["serve", "--kafka", f"{HOST}:{free_ports(1)[0]}", "--shard", "2/2"], "counting from 0"),
         (["indexer", "--kafka", f"{HOST}:{free_ports(1)[0]}", "--topic", "a/b"], "'a/b' cannot name a topic"),
     ],
@@ -94,6 +98,25 @@ def test_a_publisher_creates_its_topic_and_can_use_it_at_once(kafka, tmp_path):
 def test_options_that_make_no_sense_are_refused(tmp_path, arguments, message):
     result = CliRunner().invoke(main, [*arguments, "--index", str(write_spec(tmp_path, SPEC))])
     assert result.exit_code and message in result.stderr
+
+
+def test_replicas_of_two_shards_never_share_a_name(pipeline):
+    @click.command()
+    @click.option("--host", default=HOST)
+    @click.option("--port", default=7400)
+    @feed_options
+    def follow(host, port, **settings):
+        feed = open_feed(Index.from_file(pipeline.spec_file, "cpu", threads=1), **settings)
+        feed.start()
+        pipeline.callback(feed.stop)
+        wait_until(lambda: feed.problem() is None)
+
+    pipeline.indexer()
+    topic = "--kafka", pipeline.topics.cluster.brokers, "--topic", pipeline.topics.campaigns
+    for options in (["--shard", "0/2"], ["--shard", "1/2"], ["--shard", "1/2", "--replica-name", "spare"]):
+        follow([*topic, *options], standalone_mode=False)
+    here = f"{socket.gethostname()} ({HOST}:7400)"
+    assert set(pipeline.settle()) == {f"{here}, shard 0/2", f"{here}, shard 1/2", "spare, shard 1/2"}
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from mirach_protocol.log.entries import RECORD_HEADER
 from mirach_protocol.log.reader import Place, Reader, Truncated
 from mirach_protocol.log.sealing import seal
 from mirach_protocol.log.things import partition_of
+from mirach_protocol.log.topics import Topics
 from mirach_protocol.spec import read_spec
 from tests.services.kafka import Kafka
 from tests.services.process import required, wait_until
@@ -161,6 +162,41 @@ def test_a_log_that_has_lost_its_beginning_is_never_served_in_part(pipeline):
     pipeline.node().refuses("was truncated")
     with pytest.raises(InvalidInput, match="was truncated"):
         Indexer(read_spec(pipeline.spec_file), topics).run()
+
+
+def test_a_new_log_is_not_built_from_a_topic_whose_first_records_expired_unless_asked(pipeline):
+    stop, topics = pipeline.indexer(), pipeline.topics
+    pipeline.send(ad(1), ad(2))
+    pipeline.settle()
+    stop()
+    cut = TopicPartition(topics.campaigns, 0, 1)
+    pipeline.admin.delete_records([cut])[cut].result(30)
+    topics.create()  # this log has them
+    pipeline.delete(topics.log)
+    pipeline.topics = Topics(topics.cluster, topics.campaigns, f"{topics.prefix}-2")
+    pipeline.topics.create(2, accept_partial=True)  # a log that is empty is new too
+    for each in (topics, pipeline.topics):
+        with pytest.raises(
+            InvalidInput, match=r"first records \(1 of them\).* --accept-partial, and publish"
+        ):
+            Indexer(read_spec(pipeline.spec_file), each).run()
+    pipeline.indexer(accept_partial=True)
+    assert pipeline.node().ready().ids() == [2]
+
+
+def test_the_topics_of_reports_and_rejections_are_created_again(pipeline):
+    topics = pipeline.topics
+    pipeline.indexer()
+    pipeline.send(b"[")
+    pipeline.node(name="old").ready()
+    pipeline.delete(topics.replicas)
+    pipeline.node(name="new").ready()
+    wait_until(lambda: pipeline.settle() == ["new", "old"])
+    pipeline.delete(topics.rejected)
+    wait_until(lambda: topics.rejected in pipeline.admin.list_topics(timeout=10).topics)
+    pipeline.send(b"{")
+    pipeline.settle()
+    assert [each["record"] for each in pipeline.rejected()] == ["{"]
 
 
 def test_a_partition_that_lost_its_end_and_grew_again_is_noticed():

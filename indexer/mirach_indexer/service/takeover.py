@@ -10,7 +10,7 @@ from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.entries import Progress, read_entry
 from mirach_protocol.log.reader import Place, Reader, Truncated
 from mirach_protocol.log.surveys import Surveyor
-from mirach_protocol.log.topics import Topics
+from mirach_protocol.log.topics import REBUILD, Topics
 
 _BATCH = 2048
 _RETRY_S = 0.5
@@ -57,7 +57,7 @@ class Takeover:
                     self._ledgers[message.partition()].take(entry)
         except Truncated as error:
             self._surveyor.confirm()
-            raise InvalidInput(f"{error}; build a new index under another topic prefix") from None
+            raise InvalidInput(f"{error}; {REBUILD}") from None
         done = [at for at in self._ledgers if self._reader.positions[at] >= self._ends[at]]
         finished = [(partition, self._finished(self._ledgers[partition])) for partition in done]
         if done:

@@ -90,7 +90,8 @@ class Writer:
                 surveyor.confirm()
             raise InvalidInput(
                 f"{error}, and the index log needs what it lost; "
-                f"delete that topic, and indexers will read {self._topics.campaigns} again"
+                f"delete that topic, and indexers will read {self._topics.campaigns} again; "
+                "if that has lost records too, publish every ad and campaign again"
             ) from None
 
     def _write(self, batch: list[Any], transactions: Transactions, membership: Membership) -> bool:

@@ -17,6 +17,7 @@ from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.reader import Place
 from mirach_protocol.log.sealing import unseal
 from mirach_protocol.log.things import Thing, key_of, thing_of
+from mirach_protocol.log.topics import REBUILD
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec, parse_spec
 
@@ -94,7 +95,7 @@ class Progress(msgspec.Struct, array_like=True, tag=2):
         if partitions != self.partitions:
             raise InvalidInput(
                 f"the index log was written with {self.partitions} partitions and now has {partitions}; "
-                "their number cannot change, so build a new index under another topic prefix"
+                f"their number cannot change, so {REBUILD}"
             )
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
@@ -37,20 +37,23 @@ def survey(admin: AdminClient, topic: str) -> Survey:
     at_s = time.time()
     try:
         found = admin.describe_topics(TopicCollection([topic]), request_timeout=_TIMEOUT_S)[topic].result()
-        ends = admin.list_offsets(
-            {TopicPartition(topic, partition.id): OffsetSpec.latest() for partition in found.partitions},
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=_TIMEOUT_S,
-        )
-        return Survey(
-            at_s, str(found.topic_id), {at.partition: end.result().offset for at, end in ends.items()}
-        )
+        partitions = [partition.id for partition in found.partitions]
+        return Survey(at_s, str(found.topic_id), offsets_at(OffsetSpec.latest(), admin, topic, partitions))
     except KafkaException as error:
         if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise Missing(f"topic {topic} does not exist; `mirach indexer` creates it") from None
         raise ConnectionError(f"Kafka does not answer for topic {topic}: {error.args[0].str()}") from None
     finally:
         admin.poll(0)  # hands over the client's log lines
+
+
+def offsets_at(spec: OffsetSpec, admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    found = admin.list_offsets(
+        {TopicPartition(topic, partition): spec for partition in partitions},
+        isolation_level=IsolationLevel.READ_UNCOMMITTED,
+        request_timeout=_TIMEOUT_S,
+    )
+    return {at.partition: each.result().offset for at, each in found.items()}
 
 
 class Surveyor:

@@ -7,17 +7,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.chatter import Chatter
-from mirach_protocol.log.surveys import Survey, survey
+from mirach_protocol.log.surveys import Missing, Survey, offsets_at, survey
 
 MAX_RECORD_BYTES = 2 << 20
 MAX_MESSAGE_BYTES = 8 << 20  # room for a record of the largest size, and its row
 AD_PARTITIONS = 12
 TIMEOUT_S = 10
+REBUILD = "build a new index under another topic prefix, and publish every ad and campaign again"
 
 _HOUR_MS = 3_600_000
 _DURABLE = {"unclean.leader.election.enable": "false", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
@@ -49,20 +50,28 @@ class Topics:
         """If it is missing. Raises ConnectionError if no broker answers."""
         return self._create(self._admin(), self.campaigns, AD_PARTITIONS, _QUEUE)
 
-    def create(self, ad_partitions: int | None = None) -> None:
-        """Creates the topics that are missing, and raises InvalidInput if one has unsafe settings."""
+    def create_replicas(self, admin: AdminClient) -> None:
+        self._create(admin, self.replicas, 1, _REPORTS)
+
+    def create(self, ad_partitions: int | None = None, accept_partial: bool = False) -> None:
+        """Creates the topics that are missing.
+
+        Raises InvalidInput if one has unsafe settings, or if a new log would lack records that have expired.
+        """
         admin = self._admin()
-        self._create(admin, self.campaigns, AD_PARTITIONS, _QUEUE)
+        campaigns = self._create(admin, self.campaigns, AD_PARTITIONS, _QUEUE)
+        if any(campaigns.ends.values()) and not accept_partial:
+            self._refuse_partial(admin, campaigns)
         partitions = len(self._create(admin, self.log, 1 + (ad_partitions or AD_PARTITIONS), _LOG).ends)
         if partitions < 2 or ad_partitions not in (None, partitions - 1):
             raise InvalidInput(
                 f"topic {self.log} has one partition for campaigns and {partitions - 1} for ads, "
-                f"not {ad_partitions or 'one or more'}; for another number, use another topic prefix"
+                f"not {ad_partitions or 'one or more'}; for another number, {REBUILD}"
             )
         if len(self._create(admin, self.sorted, partitions, _QUEUE).ends) != partitions:
             raise InvalidInput(f"topic {self.sorted} must have {partitions} partitions, as {self.log} has")
         self._create(admin, self.rejected, 1, _QUEUE)
-        self._create(admin, self.replicas, 1, _REPORTS)
+        self.create_replicas(admin)
         for topic, wanted_settings in ((self.log, _LOG), (self.sorted, _QUEUE), (self.rejected, _QUEUE)):
             _check(topic, settings_of(admin, topic), wanted_settings)
         given = settings_of(admin, self.campaigns)
@@ -70,6 +79,19 @@ class Topics:
             _log.warning(
                 "topic %s may be compacted before it is read; set min.compaction.lag.ms to outlast an outage",
                 self.campaigns,
+            )
+
+    def _refuse_partial(self, admin: AdminClient, campaigns: Survey) -> None:
+        """The sorted topic is no excuse: it may have been filled after those records had gone."""
+        lost = sum(offsets_at(OffsetSpec.earliest(), admin, self.campaigns, campaigns.ends).values())
+        with suppress(Missing):
+            if lost and any(survey(admin, self.log).ends.values()):
+                return
+        if lost:
+            raise InvalidInput(
+                f"the index log {self.log} is new, and topic {self.campaigns} no longer holds its first "
+                f"records ({lost:,} of them), so the index could lack ads, campaigns and pauses; start once "
+                "with --accept-partial, and publish every ad and campaign again before it takes searches"
             )
 
     def _create(self, admin: AdminClient, topic: str, partitions: int, settings: Mapping[str, str]) -> Survey:

@@ -73,6 +73,11 @@ def feed_options(command: Command) -> Command:
             type=click.Path(file_okay=False, writable=True, path_type=Path),
             help="Where to keep a snapshot, for quick restarts.",
         ),
+        click.option(
+            "--replica-name",
+            metavar="NAME",
+            help="Unique among the shard's replicas, for `publish --wait`.  [default: host name and port]",
+        ),
         seconds_option("--max-staleness", 60, "Refuse searches once changes this old may be missing."),
         click.option(
             "--shard",
@@ -94,16 +99,21 @@ def open_feed(
     max_staleness_s: float,
     snapshot_folder: Path | None,
     snapshot_interval_s: float,
+    replica_name: str | None,
     **names: Any,
 ) -> Feed | None:
     """None without --kafka."""
     if brokers is None:
-        _refuse_given({"shard", "max_staleness_s", "snapshot_folder", "snapshot_interval_s", *names})
+        _refuse_given(
+            {"shard", "max_staleness_s", "snapshot_folder", "snapshot_interval_s", "replica_name", *names}
+        )
         return None
     from mirach_node.following.follower import Follower
 
     topics, given = open_topics(brokers, **names), click.get_current_context().params
-    name = f"{socket.gethostname()} ({given['host']}:{given['port']})" if given.get("port") else None
+    if not replica_name and given.get("port"):
+        replica_name = f"{socket.gethostname()} ({given['host']}:{given['port']})"
+    name = replica_name and f"{replica_name}, shard {shard[0]}/{shard[1]}"
     return Follower(index.shard, topics, shard, max_staleness_s, snapshot_folder, snapshot_interval_s, name)
 
 

@@ -17,7 +17,14 @@ from mirach.cli._kafka import open_topics, seconds_option, spec_option, topic_op
     help="For the ads of a new index log: the most shards, and indexers, that it can have.  [default: 12]",
 )
 @seconds_option("--session-timeout", 10, "How long a silent indexer keeps its partitions.")
-def command(spec_file: str, partitions: int | None, session_timeout_s: float, **names: Any) -> None:
+@click.option(
+    "--accept-partial",
+    is_flag=True,
+    help="Start a new index log though the topic's first records have expired. Then publish them all again.",
+)
+def command(
+    spec_file: str, partitions: int | None, session_timeout_s: float, accept_partial: bool, **names: Any
+) -> None:
     """Turn the campaign topic's records into the index log, until SIGTERM or Ctrl-C.
 
     Start more of these to share the work.
@@ -28,7 +35,8 @@ def command(spec_file: str, partitions: int | None, session_timeout_s: float, **
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt):
-        indexer = Indexer(read_spec(spec_file), open_topics(**names), partitions, session_timeout_s)
+        spec, topics = read_spec(spec_file), open_topics(**names)
+        indexer = Indexer(spec, topics, partitions, session_timeout_s, accept_partial)
         gc.freeze()  # a full collection would walk the compiler's many objects, and hold up every change
         gc.set_threshold(50_000)  # a batch's objects go when it does
         indexer.run()
