@@ -31,19 +31,30 @@ class _NotPlain(Exception):
 
 
 def encode_table(encoder: Encoder, table: pa.Table | pa.RecordBatch) -> Iterator[Encoded]:
-    table = table.select([name for name in table.schema.names if not name.startswith("__index_level_")])
-    for name in table.schema.names:
-        if name not in _FIELDS:
-            raise InvalidInput(unknown("column", name, _FIELDS))
+    table = _checked(table)
     text_bytes = table["targeting"].nbytes if "targeting" in table.schema.names else 0
     size = max(1, min(BATCH_RECORDS, BATCH_BYTES * len(table) // (text_bytes + 1)))
-    for batch in _in_microseconds(pa.table(table)).to_batches(size):
+    for batch in table.to_batches(size):
         try:
             encoded = _encode_plain(encoder, batch)
         except (_NotPlain, InvalidInput, pa.ArrowException):
             yield from encoder.encode(_records(batch))
         else:
             yield encoded
+
+
+def table_records(table: pa.Table | pa.RecordBatch) -> Iterator[object]:
+    """The rows, as `encode_table` reads them."""
+    for batch in _checked(table).to_batches(BATCH_RECORDS):
+        yield from _records(batch)
+
+
+def _checked(table: pa.Table | pa.RecordBatch) -> pa.Table:
+    table = table.select([name for name in table.schema.names if not name.startswith("__index_level_")])
+    for name in table.schema.names:
+        if name not in _FIELDS:
+            raise InvalidInput(unknown("column", name, _FIELDS))
+    return _in_microseconds(pa.table(table))
 
 
 def _records(batch: pa.RecordBatch) -> Iterator[object]:

@@ -2,18 +2,23 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaException
 
 from mirach_protocol.log.entries import PROGRESS_KEY, Progress, read_entry
 from mirach_protocol.log.reader import Place, Reader, Truncated
 from mirach_protocol.log.replicas import Report, read_report
-from mirach_protocol.log.surveys import survey
+from mirach_protocol.log.surveys import Survey, survey
 from mirach_protocol.log.topics import Topics
 
 _BATCH = 4096
 _NOTICE_S = 5
+_FROM_EARLIEST = {"auto.offset.reset": "earliest"}
+_Result = TypeVar("_Result")
 
 
 class Receipt(NamedTuple):
@@ -26,27 +31,64 @@ class Receipt(NamedTuple):
         )
 
 
+class _Complaint(msgspec.Struct):
+    """What a publisher needs of a message in the rejected topic."""
+
+    partition: int
+    offset: int
+    reason: str
+
+
+class Patience:
+    """One deadline for every step of a wait."""
+
+    def __init__(self, timeout_s: float, on_delay: Callable[[str], None]) -> None:
+        self._deadline_s, self._notice_s = time.monotonic() + timeout_s, time.monotonic() + _NOTICE_S
+        self._on_delay = on_delay
+
+    def waiting_for(self, what: str) -> None:
+        if time.monotonic() > self._deadline_s:
+            raise TimeoutError(f"the records are published, but time ran out waiting for {what}")
+        if time.monotonic() > self._notice_s:
+            self._notice_s += _NOTICE_S
+            self._on_delay(f"waiting for {what}")
+
+    def retry(self, step: Callable[[Callable[[str], None]], _Result]) -> _Result:
+        while True:
+            try:
+                return step(self.waiting_for)
+            except (ConnectionError, KafkaException, Truncated) as error:
+                self.waiting_for(f"an indexer: {error}")
+                time.sleep(0.1)
+
+
 def wait_until_served(
     topics: Topics, receipt: Receipt, timeout_s: float, on_delay: Callable[[str], None]
 ) -> list[str]:
-    deadline_s, notice_s = time.monotonic() + timeout_s, time.monotonic() + _NOTICE_S
+    return Patience(timeout_s, on_delay).retry(partial(serving_replicas, topics, receipt))
 
-    def waiting_for(what: str) -> None:
-        nonlocal notice_s
-        if time.monotonic() > deadline_s:
-            raise TimeoutError(f"the records are published, but time ran out waiting for {what}")
-        if time.monotonic() > notice_s:
-            notice_s += _NOTICE_S
-            on_delay(f"waiting for {what}")
 
-    while True:
-        try:
-            return _wait_for_replicas(
-                topics, receipt, _wait_for_log(topics, receipt, waiting_for), waiting_for
-            )
-        except (ConnectionError, KafkaException, Truncated) as error:
-            waiting_for(f"an indexer: {error}")
-            time.sleep(0.1)
+def serving_replicas(topics: Topics, receipt: Receipt, waiting_for: Callable[[str], None]) -> list[str]:
+    return _wait_for_replicas(topics, receipt, _wait_for_log(topics, receipt, waiting_for), waiting_for)
+
+
+def complaints_since(
+    topics: Topics, earlier: Survey | None, waiting_for: Callable[[str], None]
+) -> tuple[dict[tuple[int, int], str], Survey]:
+    """The indexers' reasons by partition and offset of the campaign topic, and how far this has read."""
+    now = survey(topics.cluster.admin(), topics.rejected)
+    starts = earlier.ends if earlier and earlier.topic_id == now.topic_id else {}
+    reasons: dict[tuple[int, int], str] = {}
+    if grown := [partition for partition, end in now.ends.items() if end != starts.get(partition, 0)]:
+        with Reader(topics.cluster, topics.rejected, f"{topics.prefix}.publishers", _FROM_EARLIEST) as reader:
+            reader.add({partition: Place(starts.get(partition, OFFSET_BEGINNING)) for partition in grown})
+            while now.lag(reader.positions):
+                waiting_for("the indexers' rejections")
+                for message in reader.read(_BATCH, 0.1):
+                    with suppress(msgspec.DecodeError, UnicodeError):  # somebody else's message
+                        complaint = msgspec.json.decode(message.value() or b"", type=_Complaint)
+                        reasons[complaint.partition, complaint.offset] = complaint.reason
+    return reasons, now
 
 
 def _wait_for_log(topics: Topics, receipt: Receipt, waiting_for: Callable[[str], None]) -> str:
@@ -72,8 +114,7 @@ def _wait_for_replicas(
     """A replica that announces itself after this survey catches up with the log before it serves."""
     announced = survey(topics.cluster.admin(), topics.replicas)
     reports: dict[str, Report | None] = {}
-    settings = {"auto.offset.reset": "earliest"}
-    with Reader(topics.cluster, topics.replicas, f"{topics.prefix}.publishers", settings) as reader:
+    with Reader(topics.cluster, topics.replicas, f"{topics.prefix}.publishers", _FROM_EARLIEST) as reader:
         reader.add({0: Place(OFFSET_BEGINNING)})
         while True:
             for message in reader.read(_BATCH, 0.1):

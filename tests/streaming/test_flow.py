@@ -19,7 +19,7 @@ def test_replicas_equal_brute_force_and_any_number_of_shards_share_the_ads(new_p
         assert publisher.publish(records).published == len(records)
         oracle.apply(records)
         change()
-        assert len(publisher.wait()) == 1
+        assert len(publisher.wait().replicas) == 1
         for request in (world.request() for _ in range(5)):
             assert_same_reply(early.index.search(request), oracle.search(request))
     late, *shards = (pipeline.node(place=place) for place in [(0, 1), (0, 3), (1, 3), (2, 3)])

@@ -53,7 +53,7 @@ def test_waiting_ends_when_the_slowest_ready_replica_has_the_change(pipeline):
         wait_until(lambda: quick.ids() == [0, 1])
         with pytest.raises(TimeoutError, match=r"waiting for slow$"):
             publisher.wait()
-    assert publisher.wait() == ["quick", "slow"]
+    assert publisher.wait().replicas == ["quick", "slow"]
     assert slow.ids() == [0, 1]
 
 
@@ -62,5 +62,5 @@ def test_a_silent_replica_is_waited_for_only_while_it_could_be_serving(pipeline)
     node, publisher = pipeline.node(max_staleness_s=2).ready(), pipeline.publisher()
     with node.index.shard.snapshot():
         publisher.publish([ad(1)])
-        assert publisher.wait() == []
+        assert publisher.wait().replicas == []
         assert "stale by" in node.feed.problem()

@@ -11,14 +11,12 @@ import numpy as np
 from mirach_indexer.encoder import Encoder
 from mirach_indexer.service.intake import Arrival
 from mirach_indexer.service.ledger import Ledger
-from mirach_indexer.service.messages import read_message
+from mirach_indexer.service.messages import read_message, shortened
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.log.entries import Entry, Erased, Row
 from mirach_protocol.rows import REJECT, STOP, UPSERT, Rows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.versions import APPLIED, REFUSED, Verdict, judge
-
-_LONGEST_REASON = 1000
 
 
 class Write(NamedTuple):
@@ -117,7 +115,7 @@ class Decision:
 
 
 def reason_of(arrival: Arrival) -> str:
-    return arrival.fault[:_LONGEST_REASON].encode(errors="replace").decode()
+    return shortened(arrival.fault)
 
 
 def _record_to_encode(arrival: Arrival) -> Mapping[str, Any]:

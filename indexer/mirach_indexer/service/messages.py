@@ -10,9 +10,12 @@ from mirach_indexer.files import read_objects
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.log.things import Thing, key_of, thing_of
 from mirach_protocol.records import record_type
+from mirach_protocol.rows import STOP
 from mirach_protocol.scalars import ABSENT, to_id
 
 MAX_DEPTH = 64  # far short of where Python could no longer quote a value in an error
+_LONGEST_REASON = 1000
+_REASON = "rejected_because"  # no valid record has this field
 _TOO_DEEP = f"nested too deeply; the limit is {MAX_DEPTH} levels"
 
 
@@ -62,6 +65,17 @@ def thing_in(key: bytes | None, value: bytes | None) -> Thing | None:
     return _identified(key, {"type": identity.type, "id": identity.id}).thing
 
 
+def stand_in(kind: str, head: tuple, reason: str) -> bytes:
+    """A small invalid record with all that counts of a rejected one, whose `rejected_head` this is."""
+    number, version, action = head[:3]
+    record = {"type": kind, "id": number, "version": None if version == ABSENT else version}
+    return msgspec.json.encode({**record, "paused": action == STOP, _REASON: shortened(reason)})
+
+
+def shortened(reason: str) -> str:
+    return reason[:_LONGEST_REASON].encode(errors="replace").decode()
+
+
 def _read_leniently(value: bytes) -> object:
     text = io.StringIO(value.decode("utf-8-sig", "surrogateescape"))
     found = [record for _, record in islice(read_objects(text), 2)]
@@ -92,7 +106,8 @@ def _identified(key: bytes | None, record: Any) -> Reading:
         fault = str(error) if isinstance(error, InvalidInput) else _TOO_DEEP
         return Reading(keyed, record if isinstance(record, dict) else {}, fault)
     if keyed == named or not key:
-        return Reading(named, record)
+        reason = record.get(_REASON)
+        return Reading(named, record, reason if isinstance(reason, str) else "")
     fault = f"the key {_shown_key(key)} disagrees with the body, which is {key_of(named).decode()}"
     # A pause under campaign/5 that leaves out its type is meant for the campaign, not for ad 5.
     is_untyped = keyed and keyed[1] == named[1] and record.get("type") is None

@@ -7,22 +7,19 @@ import threading
 import time
 from typing import Any
 
-import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from mirach_indexer.heads import rejected_head
 from mirach_indexer.service.envelopes import Envelope, Heartbeat
 from mirach_indexer.service.groups import member_settings
-from mirach_indexer.service.messages import read_message, thing_in
+from mirach_indexer.service.messages import read_message, stand_in, thing_in
 from mirach_indexer.service.metrics import LAG
 from mirach_protocol.log.reader import Place, Reader, epoch_of
 from mirach_protocol.log.sealing import seal
 from mirach_protocol.log.surveys import Survey, Surveyor
 from mirach_protocol.log.things import partition_of
-from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, TIMEOUT_S, Topics
+from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, MAX_RECORD_BYTES, TIMEOUT_S, TOO_LONG, Topics
 from mirach_protocol.log.traces import trace_in
-from mirach_protocol.rows import STOP
-from mirach_protocol.scalars import ABSENT
 
 _BATCH = 1024
 _LONGEST_KEY = 200
@@ -45,9 +42,7 @@ class Sorter:
         self._topics, self._surveyor, self._stopping = topics, campaigns, stopping
         self._campaigns_id, self._sorted_id = campaigns.first.topic_id, target.topic_id
         self._partitions = len(target.ends)
-        # Offsets hold only between these two topics. If either is replaced, a new group starts from the top.
-        ids = "".join(filter(str.isalnum, self._campaigns_id[:8] + self._sorted_id[:8]))
-        self._group, self._session_s = f"{topics.prefix}.sorters-{ids}", session_s
+        self._group, self._session_s = topics.sorters_group(self._campaigns_id, self._sorted_id), session_s
         self._producer = topics.cluster.producer({**_PRODUCER, "on_delivery": _raise_failure})
         self._producer.list_topics(topics.sorted, TIMEOUT_S)  # or it waits for a periodic look-up
         self._beaten: Survey | None = None
@@ -87,7 +82,7 @@ class Sorter:
         key, value, headers, fault = message.key(), message.value(), message.headers(), ""
         key = key and key[:_LONGEST_KEY]
         if value and len(value) > MAX_RECORD_BYTES:
-            value, fault = _gist(key, value), f"too long; the limit is {MAX_RECORD_BYTES >> 20} MiB a record"
+            value, fault = _gist(key, value), TOO_LONG
         envelope = Envelope(
             self._sorted_id,
             self._campaigns_id,
@@ -150,7 +145,4 @@ def _gist(key: bytes | None, value: bytes) -> bytes:
     thing, record, _ = read_message(key, value)
     if thing is None or (head := rejected_head({**record, "id": thing[1]})) is None:
         return b"{}"
-    version = None if head[1] == ABSENT else head[1]
-    return msgspec.json.encode(
-        {"type": thing[0], "id": thing[1], "version": version, "paused": head[2] == STOP}
-    )
+    return stand_in(thing[0], head, TOO_LONG)

@@ -15,6 +15,7 @@ from mirach_protocol.log.chatter import Chatter
 from mirach_protocol.log.surveys import Missing, Survey, offsets_at, survey
 
 MAX_RECORD_BYTES = 2 << 20
+TOO_LONG = f"too long; the limit is {MAX_RECORD_BYTES >> 20} MiB a record"
 MAX_MESSAGE_BYTES = 8 << 20  # room for a record of the largest size, and its row
 AD_PARTITIONS = 12
 TIMEOUT_S = 10
@@ -81,6 +82,22 @@ class Topics:
                 self.campaigns,
             )
 
+    def sorters_group(self, campaigns_id: str, sorted_id: str) -> str:
+        """Offsets hold only between two topics. If either is replaced, a new group starts from the top."""
+        return self.prefix + _sorters_of(campaigns_id) + _short(sorted_id)
+
+    def is_indexed(self, admin: AdminClient, campaigns_id: str) -> bool:
+        """Whether an index, under any prefix, is known to read the campaign topic."""
+        with suppress(KafkaException):
+            if (
+                self.prefix == self.campaigns
+                and not admin.list_topics(self.log, TIMEOUT_S).topics[self.log].error
+            ):
+                return True
+            groups = admin.list_consumer_groups(request_timeout=TIMEOUT_S).result().valid
+            return any(_sorters_of(campaigns_id) in group.group_id for group in groups)
+        return False
+
     def _refuse_partial(self, admin: AdminClient, campaigns: Survey) -> None:
         """The sorted topic is no excuse: it may have been filled after those records had gone."""
         lost = sum(offsets_at(OffsetSpec.earliest(), admin, self.campaigns, campaigns.ends).values())
@@ -122,6 +139,14 @@ class Topics:
 def settings_of(admin: AdminClient, topic: str) -> dict[str, str]:
     (found,) = admin.describe_configs([ConfigResource("topic", topic)], request_timeout=TIMEOUT_S).values()
     return {name: entry.value for name, entry in found.result().items()}
+
+
+def _sorters_of(campaigns_id: str) -> str:
+    return f".sorters-{_short(campaigns_id)}"
+
+
+def _short(topic_id: str) -> str:
+    return "".join(filter(str.isalnum, topic_id[:8]))
 
 
 def _check(topic: str, given: Mapping[str, str], wanted: Mapping[str, str]) -> None:

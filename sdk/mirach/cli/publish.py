@@ -1,6 +1,10 @@
 import functools
+import sys
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,7 +14,7 @@ from mirach.cli._kafka import seconds_option, spec_option, topic_options
 from mirach_protocol.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from mirach.publisher import Publisher
+    from mirach.publisher import Publisher, PublishReport
 
 _RECORDS_PER_REPORT = 16_384
 
@@ -34,13 +38,23 @@ def command(
     problems, properties = Problems(), read_properties(kafka_properties) if kafka_properties else None
     try:
         with telemetry.start("mirach-publish"):
-            publisher = Publisher(spec_file, properties=properties, **options)
-            published = sum(_publish(publisher, file, problems) for file in files)
-            click.echo(f"published {_counted(published, 'record')}, rejected {problems.count:,}")
+            publisher = Publisher(
+                spec_file,
+                properties=properties,
+                on_warning=lambda warning: click.echo(f"Warning: {warning}", err=True),
+                remembered=sys.maxsize if wait else 0,
+                **options,
+            )
+            lines, published, is_unread = _Lines(), 0, False
+            for file in files:
+                for report, numbers in _publish(publisher, file, problems):
+                    published, is_unread = published + report.published, bool(report.warning)
+                    if wait:
+                        lines.add(file, numbers)
+            unread = f", but no index reads topic {options['topic']}" * is_unread
+            click.echo(f"published {_counted(published, 'record')}, rejected {problems.count:,}{unread}")
             if wait:
-                replicas = publisher.wait(functools.partial(click.echo, err=True))
-                served = f"served by {_counted(len(replicas), 'replica')}"
-                click.echo(served if replicas else "indexed, but no replica is ready")
+                _wait(publisher, lines, problems)
     except (ConnectionError, TimeoutError) as error:
         raise click.ClickException(str(error)) from None
     except KafkaException as error:
@@ -48,31 +62,57 @@ def command(
     problems.exit()
 
 
-def _publish(publisher: "Publisher", file: str, problems: Problems) -> int:
+class _Lines:
+    """The file and line of each record given to the publisher."""
+
+    def __init__(self) -> None:
+        self._numbers = array("q")
+        self._files: list[tuple[int, str]] = []  # from this position on
+
+    def add(self, file: str, numbers: list[int]) -> None:
+        self._files.append((len(self._numbers), file))
+        self._numbers.extend(numbers)
+
+    def at(self, position: int) -> tuple[str, int]:
+        _, file = self._files[bisect_right(self._files, position, key=itemgetter(0)) - 1]
+        return file, self._numbers[position]
+
+
+def _publish(
+    publisher: "Publisher", file: str, problems: Problems
+) -> Iterator[tuple["PublishReport", list[int]]]:
+    """Each part's report, and its records' line numbers."""
     records: Iterator[tuple[int, Any]] = _rows_in(file) if is_parquet(file) else objects_in(file)
-    published = 0
     with progress(file, "records") as bar:
         while part := list(islice(records, _RECORDS_PER_REPORT)):
             report = publisher.publish(record for _, record in part)
             for rejection in report.rejected:
                 problems.report(file, part[rejection.position][0], rejection.reason)
-            published += report.published
             bar.update(len(part))
-    return published
+            yield report, [number for number, _ in part]
+
+
+def _wait(publisher: "Publisher", lines: _Lines, problems: Problems) -> None:
+    report = publisher.wait(functools.partial(click.echo, err=True))
+    for rejection in report.rejected:
+        problems.report(*lines.at(rejection.position), rejection.reason)
+    served = f"served by {_counted(len(report.replicas), 'replica')}"
+    outcome = served if report.replicas else "indexed, but no replica is ready"
+    if report.rejected:
+        outcome = f"the indexer rejected {_counted(len(report.rejected), 'record')}; any others are {outcome}"
+    click.echo(outcome)
 
 
 def _rows_in(file: str) -> Iterator[tuple[int, Any]]:
     import pyarrow
     import pyarrow.parquet
 
+    from mirach_indexer.columns import table_records
+
     try:
         with pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
-            columns = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
-            batches = parquet.iter_batches(2048, columns=columns)
-            yield from enumerate(
-                (row for each in batches for row in each.to_pylist(maps_as_pydicts="strict")), 1
-            )
-    except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
+            yield from enumerate(chain.from_iterable(map(table_records, parquet.iter_batches(2048))), 1)
+    except (pyarrow.ArrowException, OSError, InvalidInput) as error:
         raise InvalidInput(f"{file}: {error}") from None
 
 
