@@ -135,10 +135,11 @@ class Follower:
                     settled = self._take_stock(replica, surveyor, reader)
                 if surveyor.fault or messages or settled is latest:
                     self._note(str(surveyor.fault or ""))
+                # From its announcement on, or it could serve for longer than publishers were told.
+                if self._announced_s != math.inf and replica.complete_s != complete_s:
+                    self._report(replica)
                 if not self._is_ready:
                     self._approach(replica, surveyor)
-                elif replica.complete_s != complete_s:
-                    self._report(replica)
                 if self._is_ready and self._snapshots and time.monotonic() >= self._save_at_s:
                     self._snapshots.save(replica.bookmark)
                     self._save_at_s = time.monotonic() + self._snapshot_interval_s
