@@ -82,13 +82,14 @@ class Follower:
         staleness_s = self.staleness_s()
         if self._is_ready and staleness_s <= self._max_staleness_s:
             return None
-        if self._lag and not (self._fault or self._is_ready):
-            return f"catching up with the index log: {self._lag:,} offsets to go"
+        cause = self._fault
+        if self._lag and not (cause or self._is_ready):
+            cause = f"catching up with the index log: {self._lag:,} offsets to go"
         if staleness_s <= self._max_staleness_s or self._lag is None:
-            return self._fault or "catching up with the index log"
+            return cause or "catching up with the index log"
         if staleness_s == math.inf:
-            return self._fault or "no indexer has written a heartbeat to the index log"
-        cause = self._fault or "no indexer is working, or it lags"
+            return cause or "no indexer has written a heartbeat to the index log"
+        cause = cause or "no indexer is working, or it lags"
         return f"stale by {staleness_s:.0f} s, past the limit of {self._max_staleness_s:g} s: {cause}"
 
     def _run(self) -> None:
