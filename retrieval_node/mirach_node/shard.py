@@ -55,11 +55,12 @@ class Shard:
         """
         with self._writer:
             self._check_whole()
-            if new_ads := self._contents.count_new_ads(rows):
-                self._backend.reserve(new_ads)
+            judged = self._contents.judge(rows)
+            if judged.new_ads:
+                self._backend.reserve(judged.new_ads)
             with uninterrupted(), self._gate.writing():
                 try:
-                    return self._contents.apply(rows)
+                    return self._contents.apply(judged)
                 except BaseException as error:
                     self._failure = error
                     raise

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from mirach_node.store.interner import Interner, number_keys
 from mirach_node.store.rejections import Rejections
 from mirach_node.store.state import State
 from mirach_node.store.tombstones import Tombstones
+from mirach_protocol.facts import NO_FACTS
 from mirach_protocol.replies import Stats
-from mirach_protocol.rows import UPSERT, AdRows, CampaignRows, Rows
+from mirach_protocol.rows import AdRows, CampaignRows, Rows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
 from mirach_protocol.versions import APPLIED, Verdict, judge
@@ -25,6 +26,15 @@ from mirach_protocol.versions import APPLIED, Verdict, judge
 _NONE = np.empty(0, np.int64)
 _Commit = Callable[[], None]
 _R = TypeVar("_R", AdRows, CampaignRows)
+
+
+class Judged(NamedTuple):
+    """For each type, the verdict and the rows that won."""
+
+    rows: Rows
+    ads: tuple[Verdict, AdRows] | None
+    campaigns: tuple[Verdict, CampaignRows] | None
+    new_ads: int
 
 
 class Contents:
@@ -36,34 +46,35 @@ class Contents:
         kinds = ("ad", "campaign", "delivery")
         self.tombstones = {kind: Tombstones(spec.delete_retention_s, clock, aside) for kind in kinds}
         self.rejections = Rejections()
-        self._unused: list[tuple[Expressions | LabelSets, np.ndarray]] = []  # by what a commit replaced
+        self._unused: list[tuple[Any, np.ndarray]] = []  # by what a commit replaced
         self.declare(spec)
 
     def declare(self, spec: Spec) -> None:
         self.expressions.terms.declare(spec.attributes)
         self.labels.terms.declare(spec.labels)
 
-    def count_new_ads(self, rows: Rows) -> int:
-        if not rows.ads:
-            return 0
-        heads = rows.ads.heads
-        return int(np.count_nonzero(self.ads.find(heads["id"][heads["action"] == UPSERT]) < 0))
+    def judge(self, rows: Rows) -> Judged:
+        """Only reads, so searches go on. No other write may come between this and `apply`."""
+        ads = _with_winners(rows.ads, self._judge_ads(rows.ads)) if rows.ads else None
+        campaigns = (
+            _with_winners(rows.campaigns, self._judge_campaigns(rows.campaigns)) if rows.campaigns else None
+        )
+        new_ads = np.count_nonzero(self.ads.find(ads[1].heads["id"]) < 0) if ads else 0
+        return Judged(rows, ads, campaigns, int(new_ads))
 
-    def apply(self, rows: Rows) -> int:
+    def apply(self, judged: Judged) -> int:
         """Returns how many rows applied.
 
         Searches may run before and after the commits. All that they could notice happens in those, at once.
         """
-        outcomes, commits = [], []
-        if rows.campaigns:
-            verdict = self._judge_campaigns(rows.campaigns)
-            commits.append(self._prepare_campaigns(rows.campaigns, verdict))
-            outcomes.append(verdict.outcomes)
-        if rows.ads:
-            verdict = self._judge_ads(rows.ads)
-            commits.append(self._prepare_ads(rows.ads, verdict))
-            outcomes.append(verdict.outcomes)
-            self.rejections.note(rows.ads.heads, verdict.outcomes, rows.reasons or {})
+        rows, outcomes, commits = judged.rows, [], []
+        if rows.campaigns and judged.campaigns:
+            commits.append(self._prepare_campaigns(rows.campaigns, *judged.campaigns))
+            outcomes.append(judged.campaigns[0].outcomes)
+        if rows.ads and judged.ads:
+            commits.append(self._prepare_ads(rows.ads, *judged.ads))
+            outcomes.append(judged.ads[0].outcomes)
+            self.rejections.note(rows.ads.heads, outcomes[-1], rows.reasons or {})
         if rows.deliveries is not None:
             # Only a model reads their context. Their versions still decide which are stale.
             verdict = judge(rows.deliveries, self.tombstones["delivery"].versions(rows.deliveries["id"]))
@@ -142,18 +153,25 @@ class Contents:
             rows.heads, np.where(handles >= 0, self.campaigns.status["version"][handles], remembered)
         )
 
-    def _prepare_ads(self, rows: AdRows, verdict: Verdict) -> _Commit:
-        ids, new = rows.heads["id"], _winners(rows, verdict)
-        controls, expressions = np.empty(len(new), CONTROLS), _NONE
+    def _prepare_ads(self, rows: AdRows, verdict: Verdict, new: AdRows) -> _Commit:
+        ids = rows.heads["id"]
+        controls, expressions = np.zeros(len(new), CONTROLS), _NONE
         if new:
             expressions = self.expressions.acquire(new.targeting)
-            controls["labels"] = self.labels.acquire(new.labels)
-            controls["campaign"] = self.campaigns.hold(new.heads["campaign_id"])
-            controls["advertiser"] = self.advertisers.acquire(number_keys(new.heads["advertiser_id"]))[0]
+            # Handle 0 stands for none, and its holds are not counted.
+            if len(chosen := (new.labels.lengths > len(NO_FACTS)).nonzero()[0]):
+                controls["labels"][chosen] = self.labels.acquire(new.labels.take(chosen))
+            if len(chosen := (new.heads["campaign_id"] != ABSENT).nonzero()[0]):
+                controls["campaign"][chosen] = self.campaigns.hold(new.heads["campaign_id"][chosen])
+            if len(chosen := (new.heads["advertiser_id"] != ABSENT).nonzero()[0]):
+                keys = number_keys(new.heads["advertiser_id"][chosen])
+                controls["advertiser"][chosen] = self.advertisers.acquire(keys)[0]
             self.ads.reserve(expressions)
-        is_stored = self.ads.find(ids[verdict.stops]) >= 0
-        stops = verdict.stops[is_stored]
-        self._remember("ad", rows.heads, verdict, verdict.stops[~is_stored])
+        stops = verdict.stops
+        if len(stops):
+            is_stored = self.ads.find(ids[stops]) >= 0
+            self._remember("ad", rows.heads, verdict, stops[~is_stored])
+            stops = stops[is_stored]
         self._remember("ad", rows.heads, verdict, verdict.deletes)
 
         def commit() -> None:
@@ -171,12 +189,14 @@ class Contents:
         if len(ids):
             controls, expressions = self.ads.columns["controls"][slots], self.ads.expressions(slots)
             self.ads.remove(ids)
-            self._unused += [(self.expressions, expressions), (self.labels, controls["labels"])]
-            self.campaigns.ids.release(controls["campaign"])
-            self.advertisers.release(controls["advertiser"])
+            self._unused.append((self.expressions, expressions))
+            holders = {"labels": self.labels, "campaign": self.campaigns.ids, "advertiser": self.advertisers}
+            for name, holder in holders.items():
+                if len(handles := controls[name][controls[name] != 0]):
+                    self._unused.append((holder, handles))
 
-    def _prepare_campaigns(self, rows: CampaignRows, verdict: Verdict) -> _Commit:
-        ids, new = rows.heads["id"], _winners(rows, verdict)
+    def _prepare_campaigns(self, rows: CampaignRows, verdict: Verdict, new: CampaignRows) -> _Commit:
+        ids = rows.heads["id"]
         expressions, handles = self.expressions.acquire(new.targeting), self.campaigns.hold(new.heads["id"])
         found = self.campaigns.find(ids)
         stops = verdict.stops[found[verdict.stops] >= 0]
@@ -198,10 +218,10 @@ class Contents:
             self.tombstones[kind].remember(heads["id"][chosen], verdict.versions[chosen])
 
 
-def _winners(rows: _R, verdict: Verdict) -> _R:
+def _with_winners(rows: _R, verdict: Verdict) -> tuple[Verdict, _R]:
     new = rows.take(verdict.upserts)
     new.heads["version"], new.heads["paused"] = (
         verdict.versions[verdict.upserts],
         verdict.paused[verdict.upserts],
     )
-    return new
+    return verdict, new

@@ -70,11 +70,11 @@ class Interner:
 
     def in_slices(self, handles: np.ndarray) -> Iterator[np.ndarray]:
         """Each with about a megabyte of keys. Searches get a turn between them."""
-        if len(handles) <= 1:
-            yield from [handles][: len(handles)]
+        if not len(handles):
             return
         megabytes = self.table.entries["length"][handles].cumsum() >> 20
-        for number, part in enumerate(np.split(handles, np.flatnonzero(np.diff(megabytes)) + 1)):
+        parts = np.split(handles, np.flatnonzero(np.diff(megabytes)) + 1) if megabytes[-1] else [handles]
+        for number, part in enumerate(parts):
             if number:
                 self._aside(lambda: None)
             yield part
