@@ -11,6 +11,7 @@ from mirach_protocol.errors import InvalidInput
 
 _EXTRA_BY_PACKAGE = {
     "confluent_kafka": "kafka",
+    "hiredis": "redis",
     "opentelemetry": "telemetry",
     "prometheus_client": "telemetry",
     "redis": "redis",
