@@ -7,6 +7,8 @@ from confluent_kafka import TopicPartition
 
 from mirach_indexer.service.groups import Membership
 from mirach_indexer.service.transactions import Transactions
+from mirach_protocol.kafka import Cluster
+from mirach_protocol.log.topics import Topics
 from tests.services.process import wait_until
 
 
@@ -44,3 +46,11 @@ def test_a_new_writer_waits_for_a_transaction_that_the_old_one_may_still_commit(
         assert not new.are_settled({0, 1})
         producer.commit_transaction(30)
         wait_until(lambda: new.are_settled({0, 1}))
+
+
+def test_a_log_line_right_after_a_rebalance_does_not_abort_the_indexer(pipeline):
+    topics = pipeline.topics
+    pipeline.topics = Topics(Cluster(topics.cluster.brokers, {"debug": "cgrp,topic"}), topics.campaigns)
+    pipeline.indexer()
+    pipeline.send({"id": 1})
+    assert wait_until(pipeline.rejected)

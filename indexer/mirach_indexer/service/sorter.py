@@ -60,7 +60,7 @@ class Sorter:
             def gain(consumer: Consumer, gained: list[TopicPartition]) -> None:
                 owned.update(each.partition for each in gained)
                 committed = consumer.committed(gained, TIMEOUT_S) if gained else []
-                reader.add({each.partition: _place_of(each) for each in committed})
+                reader.add({each.partition: _place_of(each) for each in committed}, in_rebalance=True)
 
             reader.consumer.subscribe(
                 [reader.topic],

@@ -46,8 +46,9 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         self.consumer.close()
 
-    def add(self, places: dict[int, Place]) -> None:
-        if not self.positions:
+    def add(self, places: dict[int, Place], in_rebalance: bool = False) -> None:
+        # Inside a callback, `list_topics` wipes the client's call state, and its next log line aborts us.
+        if not (self.positions or in_rebalance):
             self.consumer.list_topics(self.topic, TIMEOUT_S)  # or reading waits for a periodic look-up
         self.places |= places
         self.positions |= {partition: place.offset for partition, place in places.items()}
