@@ -13,7 +13,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST_US, LATEST_US = -(2**62), 2**62
 FLOAT32_MAX = 3.4028235677973362e38  # the largest number that rounds to a finite float32
 
-_YEAR_1_S, _YEAR_10000_S = -62_135_596_800, 253_402_300_800
+YEAR_1_S, YEAR_10000_S = -62_135_596_800, 253_402_300_800
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)", re.ASCII)
 _DATE_DIGITS = re.compile(r"(20|99)\d\d(0[1-9]|1[0-2])[0-3]\d")  # as seconds, these would be in the 1970s
 _SECONDS = re.compile(r"\d{9,18}(\.\d+)?", re.ASCII)  # fewer digits would be a date such as 20270102
@@ -66,7 +66,7 @@ def to_time_us(value: object, place: str) -> int:
     elif isinstance(value, int | float) and not isinstance(value, bool):
         if isinstance(value, int) and 0 < value < 10**8 and _DATE_DIGITS.fullmatch(str(value)):
             raise InvalidInput(f"{place}: {value} looks like a date; write it as '2027-01-02T00:00:00Z'")
-        if not _YEAR_1_S <= value < _YEAR_10000_S:
+        if not YEAR_1_S <= value < YEAR_10000_S:
             raise InvalidInput(f"{place}: {shown(value)} is outside the years 1 to 9999; use seconds, not ms")
         return round(value * 1_000_000)
     raise InvalidInput(
@@ -76,5 +76,5 @@ def to_time_us(value: object, place: str) -> int:
 
 
 def time_text(time_us: int) -> str:
-    within_calendar = min(max(time_us, _YEAR_1_S * 10**6), _YEAR_10000_S * 10**6 - 1)
+    within_calendar = min(max(time_us, YEAR_1_S * 10**6), YEAR_10000_S * 10**6 - 1)
     return (EPOCH + timedelta(microseconds=within_calendar)).isoformat().replace("+00:00", "Z")

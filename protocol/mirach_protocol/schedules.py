@@ -9,7 +9,7 @@ import msgspec
 
 from mirach_protocol.errors import InvalidInput, shown, unknown
 from mirach_protocol.limits import MAX_SCHEDULE_WINDOWS
-from mirach_protocol.scalars import EPOCH
+from mirach_protocol.scalars import EPOCH, YEAR_1_S, YEAR_10000_S
 
 CLOCK_PREFIX = "@"  # begins the name of a zone's clock; no declared name can
 USER_ZONE = "user"
@@ -83,7 +83,7 @@ _zone = functools.cache(zoneinfo.ZoneInfo)  # its own cache holds only eight
 def minute_of_week(time_us: int, zone: str) -> int:
     """On the zone's wall clock, from Monday 00:00."""
     two_weeks_us = 14 * 86_400 * 10**6
-    first_us, last_us = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6
+    first_us, last_us = YEAR_1_S * 10**6, YEAR_10000_S * 10**6
     # A zone's offset could carry the calendar's first or last day out of datetime's range.
     time_us += two_weeks_us * ((time_us < first_us + two_weeks_us) - (time_us > last_us - two_weeks_us))
     local = (EPOCH + timedelta(microseconds=time_us)).astimezone(_zone(zone))

@@ -45,11 +45,15 @@ class Postings:
     def insert(self, rows: np.ndarray, items: np.ndarray) -> None:
         """Skips negative items, and those that the row has."""
         done = 0
-        while (done := self._changing(_insert(self.pool, rows, items, done))) < len(rows):
+        while True:
+            done, self._has_changed = _insert(self.pool, rows, items, done), True
+            if done == len(rows):
+                return
             self.pool = self._aside(lambda: self._repacked(int(self.pool.counts[_BITMAP_WORDS])))
 
     def remove(self, rows: np.ndarray, items: np.ndarray) -> None:
-        self._changing(_remove(self.pool, rows, items))
+        _remove(self.pool, rows, items)
+        self._has_changed = True
 
     def changed_chunks(self) -> np.ndarray:
         """Since the last call."""
@@ -68,10 +72,6 @@ class Postings:
             pool._replace(changed=np.zeros(len(pool.words) // CHUNK_WORDS, bool)),
             len(pool.rows),
         )
-
-    def _changing(self, result: int) -> int:
-        self._has_changed = True
-        return result
 
     def _repacked(self, words: int) -> Pool:
         rows = enlarged(self.pool.rows, len(self.pool.rows), self._row_count)
@@ -162,7 +162,7 @@ def _insert(pool: Pool, rows: np.ndarray, items: np.ndarray, first: int) -> int:
 
 
 @entry
-def _remove(pool: Pool, rows: np.ndarray, items: np.ndarray) -> int:
+def _remove(pool: Pool, rows: np.ndarray, items: np.ndarray) -> None:
     words = pool.words
     for index in range(len(rows)):
         row, item = pool.rows[rows[index]], items[index]
@@ -181,7 +181,6 @@ def _remove(pool: Pool, rows: np.ndarray, items: np.ndarray) -> int:
                 _mark(pool, at, end)
         if row.count == 0:
             row.start = row.room = 0
-    return 0
 
 
 @long_entry
