@@ -27,5 +27,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/all.stamp: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[gpu,kafka,redis,telemetry,bench,dev]'
+	$(INSTALL) '.[gpu,model,text,operator,kafka,redis,telemetry,bench,dev]'
 	touch $@ .venv/base.stamp

@@ -32,6 +32,7 @@ class Spec(msgspec.Struct, frozen=True):
     attributes: Mapping[str, ValueType]
     labels: Mapping[str, ValueType]
     delete_retention_s: float
+    model: Path | None = None  # a bundle's folder
 
     def declaring(self, attributes: Mapping[str, str] | None, labels: Mapping[str, str] | None) -> "Spec":
         """This spec with more names. A name keeps its type, since stored rules depend on it."""
@@ -50,11 +51,16 @@ class Spec(msgspec.Struct, frozen=True):
             raise InvalidSpec(f"too many attributes or labels; the limit is {MAX_NAMES:,} of each")
 
 
+class _Model(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    path: str
+
+
 class _Spec(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     dim: int
     attributes: dict[str, str] | None = None
     labels: dict[str, str] | None = None
     delete_retention: str | float | None = None
+    model: _Model | None = None
     # These only mean something in a cluster.
     shards: Any = None
     replicas: Any = None
@@ -92,7 +98,7 @@ class _Loader(yaml.SafeLoader):
 def parse_spec(data: object) -> Spec:
     """From the fields under a resource's `spec`."""
     try:
-        return _checked(to_shape(data, _Spec))
+        return _checked(to_shape(data, _Spec), Path())
     except InvalidInput as error:
         raise InvalidSpec(str(error)) from None
 
@@ -109,7 +115,7 @@ def read_spec(path: str | PathLike[str]) -> Spec:
         ):
             if given != wanted:
                 raise InvalidInput(f"{field}: expected {wanted!r}, got {shown(given)}")
-        return _checked(resource.spec)
+        return _checked(resource.spec, Path(path).parent)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidSpec(f"{path}{line}: {error.problem}") from None
@@ -117,12 +123,13 @@ def read_spec(path: str | PathLike[str]) -> Spec:
         raise InvalidSpec(f"{path}: {error}") from None
 
 
-def _checked(given: _Spec) -> Spec:
+def _checked(given: _Spec, folder: Path) -> Spec:
     if not 1 <= given.dim <= MAX_DIM:
         raise InvalidInput(f"dim: expected 1 to {MAX_DIM}, got {given.dim}")
     retention = "7d" if given.delete_retention is None else given.delete_retention
     attributes, labels = _types(given.attributes, "attributes"), _types(given.labels, "labels")
-    return Spec(given.dim, attributes, labels, to_duration_s(retention, "deleteRetention"))
+    model = folder / given.model.path if given.model else None
+    return Spec(given.dim, attributes, labels, to_duration_s(retention, "deleteRetention"), model)
 
 
 def _types(declared: dict[str, str] | None, place: str) -> dict[str, ValueType]:

@@ -12,10 +12,16 @@ from mirach_protocol.errors import InvalidInput
 _EXTRA_BY_PACKAGE = {
     "confluent_kafka": "kafka",
     "hiredis": "redis",
+    "jinja2": "model",
+    "kopf": "operator",
+    "kubernetes": "operator",
+    "matplotlib": "model",
     "opentelemetry": "telemetry",
     "prometheus_client": "telemetry",
     "redis": "redis",
-    "torch": "gpu",
+    "safetensors": "model",
+    "sentence_transformers": "text",
+    "torch": "model",
     "triton": "gpu",
 }
 

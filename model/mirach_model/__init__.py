@@ -1,0 +1,1 @@
+"""Expert towers: their training, evaluation and bundles."""
