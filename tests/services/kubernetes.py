@@ -164,6 +164,8 @@ class Kubernetes:
         etcd, peer = f"http://{HOST}:{etcd_port}", f"http://{HOST}:{peer_port}"
         flags = {"listen-client-urls": etcd, "advertise-client-urls": etcd, "listen-peer-urls": peer}
         flags |= {"initial-advertise-peer-urls": peer, "initial-cluster": f"default={peer}"}
+        # Without it, a watch from the present times out on this release of etcd.
+        flags |= {"experimental-watch-progress-notify-interval": "500ms"}
         self._start("etcd", flags, lambda: is_listening(etcd_port))
         certificate = self._write_credentials()
         self.kubeconfig = self._write_kubeconfig(self._tokens["admin"])

@@ -45,9 +45,10 @@ class Api:
     def delete(self, plural, name, namespace=None, **options):
         return self._unless_absent("DELETE", self.path(plural, name, namespace), options)
 
-    def watch(self, plural):
-        """A response whose lines are events: every object of every namespace, and then each change."""
-        return self.request("GET", f"{self.path(plural)}?watch=1", preload_content=False, timeout=None)
+    def watch(self, plural, after):
+        """A response with an event on each line. After the version "0", it begins with all there is."""
+        path = f"{self.path(plural)}?watch=1&resourceVersion={after}"
+        return self.request("GET", path, preload_content=False, timeout=None)
 
     def path(self, plural, name=None, namespace=None):
         if plural not in self._prefixes:
