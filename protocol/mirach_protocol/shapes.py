@@ -61,6 +61,6 @@ def _field_names(info: Any, place: str) -> list[str]:
 
 def _struct_in(info: Any) -> Any:
     while not isinstance(info, msgspec.inspect.StructType):
-        is_union = isinstance(info, msgspec.inspect.UnionType)
-        info = info.types[0] if is_union else getattr(info, "item_type", None) or info.value_type
+        inside = next(name for name in ("types", "type", "item_type", "value_type") if hasattr(info, name))
+        info = info.types[0] if inside == "types" else getattr(info, inside)
     return info

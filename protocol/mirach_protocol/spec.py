@@ -12,13 +12,13 @@ import yaml
 
 from mirach_protocol.errors import InvalidInput, InvalidSpec, shown
 from mirach_protocol.limits import MAX_DIM, MAX_NAME_BYTES, MAX_NAMES
+from mirach_protocol.resource.index import DURATION_PART, KIND, NAME_RULE, IndexSpec
+from mirach_protocol.resource.notation import API_VERSION
 from mirach_protocol.scalars import to_choice
 from mirach_protocol.schedules import CLOCK_PREFIX
 from mirach_protocol.shapes import to_shape
 
-API_VERSION, KIND = "mirach.dev/v1alpha1", "RetrievalIndex"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)"
 
 
 class ValueType(IntEnum):
@@ -51,32 +51,10 @@ class Spec(msgspec.Struct, frozen=True):
             raise InvalidSpec(f"too many attributes or labels; the limit is {MAX_NAMES:,} of each")
 
 
-class _Model(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
-    path: str
-
-
-class _Spec(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
-    dim: int
-    attributes: dict[str, str] | None = None
-    labels: dict[str, str] | None = None
-    delete_retention: str | float | None = None
-    model: _Model | None = None
-    # These only mean something in a cluster.
-    shards: Any = None
-    replicas: Any = None
-    device: Any = None
-    resources: Any = None
-    kafka: Any = None
-    redis: Any = None
-    snapshots: Any = None
-    tls: Any = None
-    tracing: Any = None
-
-
 class _Resource(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     api_version: str
     kind: str
-    spec: _Spec
+    spec: IndexSpec
     metadata: Any = None
     status: Any = None
 
@@ -98,7 +76,7 @@ class _Loader(yaml.SafeLoader):
 def parse_spec(data: object) -> Spec:
     """From the fields under a resource's `spec`."""
     try:
-        return _checked(to_shape(data, _Spec), Path())
+        return _checked(to_shape(data, IndexSpec), Path())
     except InvalidInput as error:
         raise InvalidSpec(str(error)) from None
 
@@ -123,21 +101,21 @@ def read_spec(path: str | PathLike[str]) -> Spec:
         raise InvalidSpec(f"{path}: {error}") from None
 
 
-def _checked(given: _Spec, folder: Path) -> Spec:
+def _checked(given: IndexSpec, folder: Path) -> Spec:
     if not 1 <= given.dim <= MAX_DIM:
         raise InvalidInput(f"dim: expected 1 to {MAX_DIM}, got {given.dim}")
-    retention = "7d" if given.delete_retention is None else given.delete_retention
     attributes, labels = _types(given.attributes, "attributes"), _types(given.labels, "labels")
     model = folder / given.model.path if given.model else None
-    return Spec(given.dim, attributes, labels, to_duration_s(retention, "deleteRetention"), model)
+    return Spec(
+        given.dim, attributes, labels, to_duration_s(given.delete_retention, "deleteRetention"), model
+    )
 
 
-def _types(declared: dict[str, str] | None, place: str) -> dict[str, ValueType]:
+def _types(declared: dict[str, str], place: str) -> dict[str, ValueType]:
     types = {}
-    for name, spelling in (declared or {}).items():
+    for name, spelling in declared.items():
         if not name.isprintable() or not 1 <= len(name.encode()) <= MAX_NAME_BYTES or name[0] == CLOCK_PREFIX:
-            rule = f"1 to {MAX_NAME_BYTES} printable bytes, and does not begin with '{CLOCK_PREFIX}'"
-            raise InvalidInput(f"{place}: {shown(name)} cannot be a name; one has {rule}")
+            raise InvalidInput(f"{place}: {shown(name)} cannot be a name; one has {NAME_RULE}")
         choice = to_choice(spelling, f"{place}.{name}", [kind.name.lower() for kind in ValueType])
         types[name] = ValueType[choice.upper()]
     return types
@@ -147,6 +125,6 @@ def to_duration_s(duration: str | float, place: str) -> float:
     if not isinstance(duration, str):
         if duration >= 0:
             return duration
-    elif re.fullmatch(f"({_DURATION_PART} ?)+", text := duration.strip().lower()):
-        return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
+    elif re.fullmatch(f"({DURATION_PART} ?)+", text := duration.strip().lower()):
+        return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(DURATION_PART, text))
     raise InvalidInput(f"{place}: expected seconds or a duration such as 7d or 1h30m, got {shown(duration)}")

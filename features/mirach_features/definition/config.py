@@ -12,7 +12,8 @@ from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.shapes import to_shape
 
 FORMAT = 1
-_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
+NAME_PATTERN = r"\w[\w.-]{0,199}"
+_NAME = re.compile(NAME_PATTERN, re.ASCII)
 
 Known = dict[tuple, Term]  # the terms that were already checked, by what they are made of
 
