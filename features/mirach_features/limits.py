@@ -9,7 +9,6 @@ CLOCK_SKEW_US = 86_400 * 1_000_000  # an erasure also shuts out replays of what 
 
 MAX_EVENT_FIELDS = 128
 MAX_PROFILE_FIELDS = 4096  # in one record
-MAX_USER_BYTES = 512
 
 MAX_NODES = 4096  # in one feature
 MAX_LISTED = 100_000  # values or edges in one node

@@ -16,11 +16,11 @@ from mirach_features.plan.plan import Plan
 from mirach_features.plan.values import RUN_FAILURE, Batch, Values
 from mirach_features.release.follower import Follower
 from mirach_features.release.registry import Registry
-from mirach_features.stores.records import to_user
 from mirach_features.stores.store import Store, StoreError, now_us
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.scalars import to_time_us
 from mirach_protocol.shapes import to_shape
+from mirach_protocol.users import to_user
 
 DEFAULT_TIMEOUT_S = 0.05
 _WAIT_S = 0.25

@@ -13,8 +13,12 @@ class InvalidRequest(InvalidInput):
     """A search or explain request that cannot be answered."""
 
 
+class WrongModel(InvalidRequest):
+    """A request's experts come from another model than the ads do."""
+
+
 class InvalidSpec(InvalidInput):
-    """An index spec that cannot be used."""
+    """An index spec, or a routes file, that cannot be used."""
 
 
 def shown(value: object) -> str:

@@ -16,3 +16,4 @@ MAX_VALUES = 10_000  # a request's attributes, or an ad's labels
 MAX_VALUES_BYTES = 1 << 22
 MAX_EXCLUDED_IDS = 100_000
 MAX_PATHS = 64
+MAX_USER_BYTES = 512  # of an id

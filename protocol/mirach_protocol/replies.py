@@ -18,6 +18,13 @@ class Funnel(msgspec.Struct):
     returned: int
 
 
+class WithoutHistory(StrEnum):
+    """Why a user who has an id was answered as an unknown one."""
+
+    STORE_UNAVAILABLE = "store_unavailable"
+    WITHHELD = "withheld"
+
+
 class Reply(msgspec.Struct, repr_omit_defaults=True):
     """The best ads first. A request with `paths` is answered in `paths` alone."""
 
@@ -30,12 +37,15 @@ class Reply(msgspec.Struct, repr_omit_defaults=True):
     paths: "dict[str, Reply]" = {}
     staleness_s: float | None = None  # from a Kafka-fed node: changes older than this are all applied
     missing_shards: list[int] | None = None  # from a router, with `allow_partial`: their ads are left out
+    model: str | None = None  # that made the ads' vectors
+    without_history: WithoutHistory | None = None
 
     def to_dict(self) -> dict[str, object]:
         """The JSON shape, without the parts that were not asked for."""
         if self.paths:
-            paths = {name: reply.to_dict() for name, reply in self.paths.items()}
-            parts = {"paths": paths, "staleness_s": self.staleness_s, "missing_shards": self.missing_shards}
+            shared = ("staleness_s", "missing_shards", "model", "without_history")
+            parts = {"paths": {name: reply.to_dict() for name, reply in self.paths.items()}}
+            parts |= msgspec.to_builtins({name: getattr(self, name) for name in shared})
         else:
             parts = msgspec.to_builtins(self)
         return {name: part for name, part in parts.items() if part not in (None, {})}
@@ -81,6 +91,8 @@ class Explanation(msgspec.Struct, omit_defaults=True, repr_omit_defaults=True):
     rank: int | None = None  # from 1: in the reply if served, and otherwise among all ads above the floor
     cutoff: float | None = None  # the last score of a full reply
     paths: "dict[str, Explanation]" = {}
+    model: str | None = None
+    without_history: WithoutHistory | None = None
 
     @property
     def served(self) -> bool:
@@ -98,6 +110,16 @@ class Stats(msgspec.Struct):
     other_bytes: int  # ids, versions, labels, flights, campaigns and remembered deletes
 
 
+class RouteStats(msgspec.Struct):
+    name: str
+    model: str | None
+    share: float
+    ready: bool  # every shard is, and it has caught up with the other routes
+    problem: str | None
+    ads: int
+    staleness_s: float | None
+
+
 class ServerStats(Stats):
     ready: bool
     problem: str | None  # why it is not ready
@@ -105,6 +127,13 @@ class ServerStats(Stats):
     now_s: float  # the server's clock, in Unix seconds
     shard: int | None = None  # from a node started with --shard NUMBER/COUNT
     shard_count: int | None = None
+    model: str | None = None
+    routes: list[RouteStats] = []  # from a router
+    refused: str | None = None  # why the latest change to the routes file, or the model, was not taken
+
+    @classmethod
+    def empty(cls, now_s: float) -> "ServerStats":
+        return cls("", 0, 0, 0, 0, 0, 0, 0, False, None, None, now_s)
 
 
 class KnownAd(msgspec.Struct):

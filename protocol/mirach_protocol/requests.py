@@ -1,6 +1,6 @@
 """A search request: what can be checked without the index, and how paths inherit from it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -8,9 +8,11 @@ import numpy as np
 
 from mirach_protocol import limits
 from mirach_protocol.errors import InvalidInput, InvalidRequest, shown
+from mirach_protocol.replies import WithoutHistory
 from mirach_protocol.scalars import to_choice, to_floor, to_id, to_time_us
 from mirach_protocol.schedules import to_zone_name
 from mirach_protocol.shapes import MISFITS, plain, to_shape
+from mirach_protocol.users import User, parse_user
 from mirach_protocol.vectors import expert_matrix, vector_bytes
 
 RANKINGS = ("ecpm", "relevance")
@@ -23,6 +25,8 @@ class Experts(msgspec.Struct):
     values: np.ndarray
     keys: np.ndarray
     biases: np.ndarray
+    model: str | None = None  # that made them; only its ads may be scored
+    without_history: WithoutHistory | None = None
 
 
 class Exclusions(msgspec.Struct):
@@ -37,7 +41,7 @@ class Path(msgspec.Struct):
     """One question with one ranked answer. Paths hold the same object wherever they inherit it."""
 
     k: int
-    experts: Experts
+    experts: Experts  # unset while there is a `user` that no towers have run on
     attributes: Mapping[str, Any]
     withheld: tuple[str, ...]
     ignore_undeclared: bool
@@ -50,6 +54,7 @@ class Path(msgspec.Struct):
     rank_by: str
     funnel: bool
     details: bool
+    user: User | None = None
 
 
 class Request(msgspec.Struct):
@@ -64,6 +69,12 @@ class _Experts(msgspec.Struct, forbid_unknown_fields=True):
     values: Any
     keys: Any = None
     biases: Any = None
+    model: str | None = None
+
+
+class _User(msgspec.Struct, forbid_unknown_fields=True):
+    id: Any = None
+    features: dict[str, Any] | None = None
 
 
 class _Exclude(msgspec.Struct, forbid_unknown_fields=True):
@@ -75,7 +86,7 @@ class _Exclude(msgspec.Struct, forbid_unknown_fields=True):
 class _Path(msgspec.Struct, forbid_unknown_fields=True):
     k: int | None = None
     experts: _Experts | None = None
-    user: Any = None
+    user: _User | None = None
     attributes: dict[str, Any] | None = None
     withheld: tuple[str, ...] | None = None
     ignore_undeclared: bool | None = None
@@ -125,6 +136,11 @@ def parse_ad_id(given: object) -> int:
         raise InvalidRequest(str(error)) from None
 
 
+def without_history(causes: Iterable[WithoutHistory | None]) -> WithoutHistory | None:
+    """For the reply to all of a request's paths."""
+    return min(filter(None, causes), default=None)
+
+
 def path_place(name: str) -> str:
     return f"paths[{shown(name)}]: "
 
@@ -155,13 +171,15 @@ def _within(count: int, limit: int, what: str) -> None:
 def _overridden(base: Path, given: _Path) -> Path:
     path = base.__copy__()  # type: ignore[attr-defined]
     if given.user is not None:
-        raise InvalidInput("user: this index has no model; send the user's vectors as experts")
+        if given.experts is not None:
+            raise InvalidInput("give experts or user, not both")
+        path.user, path.experts = parse_user(given.user.id, given.user.features), _UNSET
     if given.k is not None:
         if not 1 <= given.k <= limits.MAX_K:
             raise InvalidInput(f"k: expected 1 to {limits.MAX_K:,}, got {shown(given.k)}")
         path.k = given.k
     if given.experts is not None:
-        path.experts = _experts(given.experts)
+        path.user, path.experts = None, _experts(given.experts)
     if given.attributes and base.attributes:
         replaced = {name: values for name, values in given.attributes.items() if values is not None}
         path.attributes = {**base.attributes, **replaced}
@@ -197,8 +215,8 @@ def _overridden(base: Path, given: _Path) -> Path:
 def _complete(path: Path) -> Path:
     if path.k is None:
         raise InvalidInput("k is required")
-    if path.experts is None:
-        raise InvalidInput("experts is required")
+    if path.experts is None and path.user is None:
+        raise InvalidInput("experts is required, or on an index with a model, user")
     return path
 
 
@@ -208,9 +226,9 @@ def _experts(given: _Experts) -> Experts:
     if keys.shape != values.shape:
         raise InvalidInput(f"experts.keys: expected the shape of values, {values.shape}, got {keys.shape}")
     if given.biases is None:
-        return Experts(values, keys, np.zeros(len(values), np.float32))
+        return Experts(values, keys, np.zeros(len(values), np.float32), given.model or None)
     biases = vector_bytes(given.biases, len(values), "experts.biases")
-    return Experts(values, keys, np.frombuffer(biases, np.float32))
+    return Experts(values, keys, np.frombuffer(biases, np.float32), given.model or None)
 
 
 def _ids(given: object, place: str) -> np.ndarray:

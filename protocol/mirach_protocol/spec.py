@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from mirach_protocol.errors import InvalidInput, InvalidSpec, shown
 from mirach_protocol.limits import MAX_DIM, MAX_NAME_BYTES, MAX_NAMES
@@ -17,6 +16,7 @@ from mirach_protocol.resource.notation import API_VERSION
 from mirach_protocol.scalars import to_choice
 from mirach_protocol.schedules import CLOCK_PREFIX
 from mirach_protocol.shapes import to_shape
+from mirach_protocol.yaml_files import read_yaml
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -59,20 +59,6 @@ class _Resource(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     status: Any = None
 
 
-class _Loader(yaml.SafeLoader):
-    """Keeps every key as written, so that a name such as `on` or `2024` is text, and refuses repeats."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
-                seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"
-        return super().construct_mapping(node, deep)
-
-
 def parse_spec(data: object) -> Spec:
     """From the fields under a resource's `spec`."""
     try:
@@ -82,11 +68,8 @@ def parse_spec(data: object) -> Spec:
 
 
 def read_spec(path: str | PathLike[str]) -> Spec:
-    try:
-        documents = [document for document in yaml.load_all(Path(path).read_bytes(), _Loader) if document]
-        if len(documents) != 1:
-            raise InvalidInput(f"expected one RetrievalIndex, found {len(documents)} YAML documents")
-        resource = to_shape(documents[0], _Resource)
+    def parse(document: object) -> Spec:
+        resource = to_shape(document, _Resource)
         for field, given, wanted in (
             ("apiVersion", resource.api_version, API_VERSION),
             ("kind", resource.kind, KIND),
@@ -94,11 +77,8 @@ def read_spec(path: str | PathLike[str]) -> Spec:
             if given != wanted:
                 raise InvalidInput(f"{field}: expected {wanted!r}, got {shown(given)}")
         return _checked(resource.spec, Path(path).parent)
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidSpec(f"{path}{line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InvalidSpec(f"{path}: {error}") from None
+
+    return read_yaml(path, KIND, parse)
 
 
 def _checked(given: IndexSpec, folder: Path) -> Spec:

@@ -100,7 +100,8 @@ def test_a_bad_record_is_rejected_alone(record, reason):
         ({"rank_by": "bid"}, "rank_by: unknown value 'bid'"),
         ({"paths": {str(n): {} for n in range(65)}}, "65 paths; the limit is 64"),
         ({"paths": {"top": {"filter": "x"}}}, "paths['top']: filter, column 2"),
-        ({"user": {"id": 1}}, "this index has no model"),
+        ({"user": {"id": 1}, "experts": None}, "this index has no model"),
+        ({"user": {"id": 1}}, "give experts or user, not both"),
     ],
     ids=short,
 )

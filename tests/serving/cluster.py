@@ -1,13 +1,18 @@
 """Real servers on loopback, inside the test's process."""
 
+import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from mirach import Client, Index
 from mirach_node.routing.router import Router
+from mirach_node.routing.routes import Routes
+from mirach_node.routing.settings import RouteSettings, to_shards
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node
 from mirach_node.serving.server import Listener, Server
+from mirach_node.towers import Towers, open_model
 from mirach_protocol.wire.channels import open_channel, unary_methods
 from tests.services.process import wait_until
 
@@ -26,14 +31,27 @@ class Cluster(ExitStack):
         """Each shard is a list of servers or addresses. It returns once the live ones are known."""
         listener, meters = Listener(**{"port": 0, "drain_delay_s": 0} | listening), Meters()
         addresses = [[getattr(replica, "address", replica) for replica in shard] for shard in shards]
-        router = Router(addresses, tls, meters, listener.max_queued, apply)
+        routes = Routes(tls, None, listener.max_queued)
+        self.callback(routes.close)
+        routes.take([RouteSettings("default", to_shards(addresses))])
+        router, groups = Router(routes, meters, listener.max_queued, apply), routes.entries[0].route.shards
         live = [sum(isinstance(each, Server) and not each.problem() for each in shard) for shard in shards]
 
         def healthy():
-            return [sum(each.healthy for each in shard.current.values()) for shard in router._shards]
+            return [sum(each.healthy for each in shard.current.values()) for shard in groups]
 
         wait_until(lambda: all(map(int.__ge__, healthy(), live)), 10, "the replicas")
         return self.enter_context(Server(router, meters, listener))
+
+    def following(self, file, store=None):
+        """A router with a routes file. It returns once it is ready."""
+        meters, routes = Meters(), Routes(None, lambda folder: Towers(open_model(folder), store, 5), 256)
+        routes.follow(file)
+        server = self.enter_context(
+            Server(Router(routes, meters, 256, True), meters, Listener(port=0, drain_delay_s=0))
+        )
+        wait_until(lambda: any(entry.route.has_caught_up for entry in routes.entries))
+        return server
 
     def client(self, server, **options):
         return self.enter_context(Client(server.address, **options))
@@ -44,6 +62,37 @@ class Cluster(ExitStack):
 
     def channel(self, server):
         return self.enter_context(open_channel(server.address, None))
+
+
+def route(name, *shards, **others):
+    return {"name": name, "shards": [[replica.address for replica in shard] for shard in shards], **others}
+
+
+def write_routes(file, *routes):
+    file.write_text(json.dumps({"routes": routes}, default=str))
+    return file
+
+
+class Load:
+    """Repeats a call on a few threads while its block runs. A call that fails, fails the block."""
+
+    def __init__(self, call, threads=2, pause_s=0.003):
+        self.results, self._ended, self._pool = [], threading.Event(), ThreadPoolExecutor(threads)
+
+        def repeat():
+            while not self._ended.wait(pause_s):
+                self.results.append(call())
+
+        self._runs = [self._pool.submit(repeat) for _ in range(threads)]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._ended.set()
+        self._pool.shutdown()
+        for run in self._runs:
+            run.result()
 
 
 REQUEST = {"k": 3, "attributes": {"country": "US"}, "experts": {"values": [[1.0, 0.0]]}}

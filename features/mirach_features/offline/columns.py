@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from mirach_features.kernel.rows import NUMBER, TEXT, WHOLE
 from mirach_features.offline.tables import Table
 from mirach_features.stores.cells import to_cells
-from mirach_features.stores.records import to_user
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_time_us
+from mirach_protocol.users import to_user
 
 NO_CELL = -1  # in place of a tag
 _WHOLE_FLOAT = re.compile(r"(\d{1,15})\.0", re.ASCII)

@@ -15,11 +15,12 @@ from mirach_features.plan.plan import Plan
 from mirach_features.plan.values import RUN_FAILURE
 from mirach_features.stores.cells import category_of, to_cells
 from mirach_features.stores.memory import MemoryStore
-from mirach_features.stores.records import Record, parse_record, to_user
+from mirach_features.stores.records import Record, parse_record
 from mirach_features.stores.store import now_us
 from mirach_protocol.errors import InvalidInput, shown, unknown
 from mirach_protocol.scalars import to_time_us
 from mirach_protocol.shapes import to_shape
+from mirach_protocol.users import to_user
 
 _REQUESTS_A_BATCH = 256
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from mirach_features import limits
 from mirach_features.kernel.rows import TEXT
@@ -13,6 +12,7 @@ from mirach_features.stores.cells import category_of, field_hash, to_cells
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_choice, to_time_us
 from mirach_protocol.shapes import to_shape
+from mirach_protocol.users import to_user
 
 Row = list[int]  # as kernel/rows.py lays it out, before it is sealed
 
@@ -63,16 +63,6 @@ def parse_record(data: object, sent_us: int) -> Record:
 def request_row(fields: Mapping[str, Any], wanted: Iterable[str]) -> Row:
     """A value that no field can hold fails only its readers, or one new feature could fail every request."""
     return _row("request", [(name, fields[name]) for name in wanted if name in fields], NEVER, MISSING)
-
-
-def to_user(value: object) -> str:
-    if isinstance(value, int | np.integer) and not isinstance(value, bool) and abs(int(value)) < 2**256:
-        return str(value)
-    if isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= limits.MAX_USER_BYTES:
-        return value
-    raise InvalidInput(
-        f"user: expected a whole number, or 1 to {limits.MAX_USER_BYTES} bytes of printable text"
-    )
 
 
 def _row(source: str, fields: Iterable[tuple[str, Any]], time_us: int, row_id: int) -> Row:

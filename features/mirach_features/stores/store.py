@@ -14,8 +14,9 @@ from mirach_features.kernel.words import NEVER
 from mirach_features.limits import CLOCK_SKEW_US
 from mirach_features.stores import blobs
 from mirach_features.stores.log import Log
-from mirach_features.stores.records import Record, parse_record, to_user
+from mirach_features.stores.records import Record, parse_record
 from mirach_protocol.errors import InvalidInput, shown
+from mirach_protocol.users import to_user
 
 EVENTS, PROFILE = "events:", "profile:"  # each is followed by the user
 LIVE, PAST, PINS = "live", "past", "pins"  # the registry's shelves

@@ -5,7 +5,7 @@ import traceback
 
 from grpc import StatusCode
 
-from mirach_protocol.errors import InvalidInput, InvalidRequest
+from mirach_protocol.errors import InvalidInput, InvalidRequest, WrongModel
 
 # A server that is stopping answers CANCELLED to calls that it had not begun.
 REPLICA_GONE = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED)
@@ -35,6 +35,8 @@ def failure(code: StatusCode | int, message: str | None) -> InvalidRequest | Ser
 def status_of(error: Exception) -> tuple[StatusCode, str]:
     if isinstance(error, ServiceError):
         return error.code, error.message[:_LONGEST_MESSAGE]
+    if isinstance(error, WrongModel):  # another replica or route may yet answer
+        return StatusCode.FAILED_PRECONDITION, str(error)[:_LONGEST_MESSAGE]
     if isinstance(error, InvalidInput):
         return StatusCode.INVALID_ARGUMENT, str(error)[:_LONGEST_MESSAGE]
     if isinstance(error, MemoryError):

@@ -17,7 +17,9 @@ from mirach_protocol.replies import (
     Reason,
     Rejection,
     Reply,
+    RouteStats,
     ServerStats,
+    WithoutHistory,
 )
 from mirach_protocol.requests import Path, Request
 from mirach_protocol.scalars import ABSENT
@@ -35,6 +37,8 @@ Outcome = bytes | Exception  # of one search: a serialised SearchReply, or why t
 
 def encode_reply(reply: Reply, staleness_s: float | None) -> bytes:
     message = raw.SearchReply(staleness_s=staleness_s)
+    if reply.model:
+        message.MergeFrom(raw.SearchReply(model=reply.model, without_history=reply.without_history))
     if not reply.paths:
         _fill(message, reply)
     for name, path in reply.paths.items():
@@ -68,7 +72,13 @@ def decode_reply(data: bytes, request: Request) -> Reply:
         reply.staleness_s = message.staleness_s
     if message.missing_shards:
         reply.missing_shards = list(message.missing_shards)
+    if message.model:
+        reply.model, reply.without_history = message.model, _without_history(message)
     return reply
+
+
+def _without_history(message: Any) -> WithoutHistory | None:
+    return WithoutHistory(message.without_history) if message.without_history else None
 
 
 def path_replies(message: Any, request: Request) -> list[Any]:
@@ -142,6 +152,7 @@ def _explanation(message: Any) -> Explanation:
     }
     nested: dict[str, Any] = {
         "reason": Reason(message.reason),
+        "without_history": _without_history(message),
         "values": values if message.HasField("clause") else None,
         "experts": [ExpertShare(share.gate, share.value) for share in message.experts],
         "paths": {entry.key: _explanation(entry.value) for entry in message.paths},
@@ -150,11 +161,13 @@ def _explanation(message: Any) -> Explanation:
 
 
 def encode_stats(stats: ServerStats) -> bytes:
-    return raw.StatsReply(**asdict(stats)).SerializeToString()
+    return raw.StatsReply(**asdict(stats) | {"routes": map(asdict, stats.routes)}).SerializeToString()
 
 
 def decode_stats(data: bytes) -> ServerStats:
-    return ServerStats(**_plain_fields(raw.StatsReply.FromString(data)))
+    fields = _plain_fields(raw.StatsReply.FromString(data))
+    fields["routes"] = [RouteStats(**_plain_fields(each)) for each in fields["routes"]]
+    return ServerStats(**fields)
 
 
 def encode_known_ads(ads: Sequence[KnownAd]) -> bytes:

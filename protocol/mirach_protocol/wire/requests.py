@@ -1,5 +1,6 @@
 """Requests to bytes and back. The server checks what it reads with the same code as an `Index`."""
 
+import math
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
@@ -9,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from mirach_protocol.errors import InvalidInput, InvalidRequest
-from mirach_protocol.requests import Path, Request, parse_request, path_place
+from mirach_protocol.requests import Experts, Path, Request, parse_request, path_place
 from mirach_protocol.scalars import EPOCH
 from mirach_protocol.wire.documents import attributes_json, from_json, from_list, from_struct
 from mirach_protocol.wire.schema import MAX_ITEM_BYTES, MAX_MESSAGE_BYTES, public, raw
@@ -46,7 +47,9 @@ def encode_request(request: Mapping[str, Any]) -> tuple[bytes, Request]:
 
 def _fill_part(message: Any, part: Mapping[str, Any]) -> None:
     given = {name: value for name, value in part.items() if value is not None}
-    _fill(message, given, parse_request(_REQUIRED | given).paths[0])
+    _fill(
+        message, given, parse_request((_REQUIRED if given.get("user") is None else {"k": 1}) | given).paths[0]
+    )
 
 
 def _fill(message: Any, given: Mapping[str, Any], path: Path) -> None:
@@ -55,12 +58,9 @@ def _fill(message: Any, given: Mapping[str, Any], path: Path) -> None:
         if value is None or name in ("paths", "allow_partial"):
             continue
         if name == "experts":
-            experts, target = path.experts, message.experts
-            target.count = len(experts.values)
-            target.flat_values.append(experts.values.tobytes())
-            if experts.keys is not experts.values:
-                target.flat_keys.append(experts.keys.tobytes())
-            target.biases.append(experts.biases.tobytes())
+            put_experts(message.experts, path.experts)
+        elif name == "user" and path.user:
+            message.user.update({"id": path.user.id, "features": path.user.features or None})
         elif name == "attributes":
             message.attributes_json = attributes_json(path.attributes)
         elif name == "exclude":
@@ -75,6 +75,16 @@ def _fill(message: Any, given: Mapping[str, Any], path: Path) -> None:
             message.now.nanos = micros * 1000
         else:
             setattr(message, name, getattr(path, name))
+
+
+def put_experts(target: Any, experts: Experts) -> None:
+    target.count = len(experts.values)
+    target.flat_values.append(experts.values.tobytes())
+    if experts.keys is not experts.values:
+        target.flat_keys.append(experts.keys.tobytes())
+    target.biases.append(experts.biases.tobytes())
+    if experts.model:
+        target.model = experts.model
 
 
 def read(kind: str, data: bytes) -> Any:
@@ -102,12 +112,16 @@ def _drop_unknown(message: Any) -> bool:
     return message.ByteSize() != size
 
 
-def decode_request(message: Any) -> Request:
+def decode_request(message: Any, deadline: float = math.inf) -> Request:
     try:
         fields = _fields(message)
     except InvalidInput as error:
         raise InvalidRequest(str(error)) from None
-    return parse_request(fields)
+    request = parse_request(fields)
+    for path in request.paths:
+        if path.user:
+            path.user.deadline = deadline
+    return request
 
 
 def _fields(message: Any) -> dict[str, Any]:
@@ -137,6 +151,8 @@ def _experts(message: Any) -> dict[str, Any]:
             experts[name] = _array(value, _FLOAT, "experts.biases")
         elif name in ("values", "keys"):
             experts[name] = [from_list(row) for row in value]
+        elif name == "model":
+            experts[name] = value
         elif name != "count":
             numbers, count = _array(value, _FLOAT, f"experts.{name}"), message.count
             if (nested := name.removeprefix("flat_")) in experts:

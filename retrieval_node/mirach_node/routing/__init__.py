@@ -1,1 +1,5 @@
-"""The router: one index's shards behind one address. `replicas` picks, `fanout` asks, and `merge` joins."""
+"""The router: shards behind one address.
+
+`routes` follows the file, and `choice` gives each request a `route`. Within one, `replicas` picks, `fanout`
+asks, and `merge` joins.
+"""

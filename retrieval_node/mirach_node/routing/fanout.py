@@ -58,9 +58,10 @@ def answer_of(call: Any, replica: Replica) -> Answer:
 def _doubt(replica: Replica, timeout_s: float) -> ServiceError | None:
     """A last resort may answer before the router has learnt which shard it holds."""
     try:
-        replica.identify(timeout_s)
+        if not replica.is_identified:
+            replica.identify(timeout_s)
     except grpc.RpcError as error:
-        if not replica.was_identified:  # one that is stopping ends its watch before its last answers
+        if replica.stated is None:  # one that is stopping ends its watch before its last answers
             return ServiceError(StatusCode.UNAVAILABLE, f"{replica.address}: {error.details()}")
     return ServiceError(StatusCode.UNAVAILABLE, replica.misfit) if replica.misfit else None
 
@@ -112,6 +113,8 @@ class _Errand:
             self.answer = answer
             return
         replica.lagged(now - sent)
+        if answer.code is StatusCode.FAILED_PRECONDITION:
+            replica.is_identified = False
         self._first_failure = self._first_failure or answer
         if now < self._deadline and (other := self._shard.choose(self._tried)):
             _repeats.add(1, {"cause": "failed"})

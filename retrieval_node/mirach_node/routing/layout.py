@@ -13,7 +13,8 @@ _log = logging.getLogger("mirach.router")
 
 
 class Layout:
-    def __init__(self, names: Sequence[Sequence[str]], tls: Tls | None) -> None:
+    def __init__(self, names: Sequence[Sequence[str]], tls: Tls | None, model: str | None) -> None:
+        self._model = model
         self._lock, self.groups = threading.Lock(), list[Replicas]()
         # By shard number: its position in `groups`, or None for a shard that no group holds.
         self.positions: list[int | None] = []
@@ -24,7 +25,7 @@ class Layout:
         return [0 if at is None else self.groups[at].ready_count() for at in self.positions]
 
     def arrange(self) -> None:
-        """Numbers the groups, and marks each replica that states another shard than its group's."""
+        """Numbers the groups, and marks each replica that states another shard than its group's, or model."""
         with self._lock:
             groups = [list(group.current.values()) for group in self.groups]
             stated = [[place for each in group if (place := each.place)] for group in groups]
@@ -37,16 +38,18 @@ class Layout:
             )
             for number, at in enumerate(self.positions):
                 for replica in () if at is None else groups[at]:
-                    _check_fit(replica, number, count)
+                    _check_fit(replica, number, count, self._model)
 
 
-def _check_fit(replica: Replica, number: int, count: int) -> None:
+def _check_fit(replica: Replica, number: int, count: int, model: str | None) -> None:
     own_number, own_count = replica.place or (number, count)
     misfit = None
     if (own_number, own_count) != (number, count):
         misfit = f"{replica.address} holds shard {own_number}/{own_count}, not {number}/{count}"
-        if misfit != replica.misfit:
-            _log.warning("replica %s", misfit)
+    elif model and replica.stated and replica.stated.ready and replica.stated.model != model:
+        misfit = f"{replica.address} holds the ads of {replica.stated.model or 'no model'}, not of {model}"
+    if misfit and misfit != replica.misfit:
+        _log.warning("replica %s", misfit)
     replica.misfit = misfit
 
 

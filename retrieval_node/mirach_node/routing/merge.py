@@ -4,6 +4,7 @@ A cap is exact too. An ad that wins overall has no more ads ahead of it on its o
 advertiser, so that shard returned it.
 """
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,20 @@ from mirach_protocol.requests import Path, Request
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import ARRAYS, path_replies
+from mirach_protocol.wire.requests import decode_request, read
 from mirach_protocol.wire.schema import raw
+
+
+def for_shards(data: bytes) -> tuple[bytes, Request]:
+    """The request with one clock for all shards and the details that merging needs, and as it was asked."""
+    message = read("SearchRequest", data)
+    request = decode_request(message)
+    message.details = True
+    for entry in message.paths:
+        entry.value.ClearField("details")
+    if not message.HasField("now"):
+        message.now.seconds, message.now.nanos = divmod(time.time_ns(), 10**9)
+    return message.SerializeToString(), request
 
 
 def merge(replies: Sequence[bytes], request: Request, missing_shards: Sequence[int]) -> bytes:
@@ -23,6 +37,13 @@ def merge(replies: Sequence[bytes], request: Request, missing_shards: Sequence[i
     parts = [raw.SearchReply.FromString(reply) for reply in replies]
     staleness_s = max((part.staleness_s for part in parts if part.HasField("staleness_s")), default=None)
     whole = raw.SearchReply(staleness_s=staleness_s, missing_shards=missing_shards)
+    if any(models := {part.model for part in parts}):
+        if len(models) > 1:
+            named = " and ".join(sorted(model or "none" for model in models))
+            raise ServiceError(StatusCode.FAILED_PRECONDITION, f"the shards hold different models: {named}")
+        whole.model = models.pop()
+        if causes := [part.without_history for part in parts if part.without_history]:
+            whole.without_history = causes[0]
     targets = [whole.paths.add(key=name).value for name in request.names] or [whole]
     by_path = zip(*(path_replies(part, request) for part in parts), strict=True)
     for target, path, path_parts in zip(targets, request.paths, by_path, strict=True):
@@ -66,5 +87,5 @@ def _within_cap(advertisers: np.ndarray, cap: int) -> np.ndarray:
 def _require_distinct(ids: np.ndarray) -> None:
     ids = np.sort(ids)
     if len(repeated := ids[1:][ids[1:] == ids[:-1]]):
-        advice = "shards must hold different ads, and replicas of one shard belong in one --shard"
+        advice = "shards must hold different ads, and replicas of one shard belong together"
         raise ServiceError(StatusCode.FAILED_PRECONDITION, f"ad {repeated[0]} is on two shards; {advice}")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import grpc
 
+from mirach_protocol.replies import ServerStats
 from mirach_protocol.wire.channels import (
     Tls,
     join_address,
@@ -31,9 +32,9 @@ _log = logging.getLogger("mirach.router")
 class Replica:
     def __init__(self, address: str, name: str, tls: Tls | None, rearrange: Callable[[], None]) -> None:
         self.address, self.healthy, self._rearrange = address, False, rearrange
-        self.place: tuple[int, int] | None = None  # the shard that it last stated, and the count of shards
+        self.stated: ServerStats | None = None  # when it was last identified
         self.misfit: str | None = None  # why that is wrong for its group
-        self.was_identified = self.is_identified = False  # ever, and since it last connected
+        self.is_identified = False  # since it last connected, or refused a model
         self.host, self.port = split_address(address)
         self.calls: set[grpc.Future] = set()  # in flight
         self.rests_until = self._rest_s = 0.0
@@ -44,16 +45,23 @@ class Replica:
     def ready(self) -> bool:
         return self.healthy and self.misfit is None
 
+    @property
+    def place(self) -> tuple[int, int] | None:
+        """The shard that it stated, and the count of shards."""
+        stated = self.stated
+        return (stated.shard or 0, stated.shard_count) if stated and stated.shard_count else None
+
     def watch(self) -> None:
         threading.Thread(target=self._watch, name="mirach-watch", daemon=True).start()
 
+    def stats(self, timeout_s: float) -> ServerStats:
+        return decode_stats(self.methods["Stats"](b"", timeout=timeout_s))
+
     def identify(self, timeout_s: float) -> None:
-        """Asks which shard it holds, since the address may have passed to another node. Raises RpcError."""
-        if not self.is_identified:
-            stats = decode_stats(self.methods["Stats"](b"", timeout=timeout_s))
-            self.place = (stats.shard or 0, stats.shard_count) if stats.shard_count else None
-            self._rearrange()
-            self.was_identified = self.is_identified = True
+        """Asks what it holds, since the address may have passed to another node. Raises RpcError."""
+        self.stated = self.stats(timeout_s)
+        self._rearrange()
+        self.is_identified = True
 
     def answered(self) -> None:
         self.rests_until = self._rest_s = 0.0

@@ -1,240 +1,179 @@
-"""An `Answerer` that asks every shard."""
+"""An `Answerer` that gives each request whole to one route, and to the next if that one cannot answer."""
 
-import functools
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from grpc import StatusCode
-from msgspec.structs import replace
-from opentelemetry import metrics, trace
+from opentelemetry import metrics
 
-from mirach_node.routing import standing, writes
-from mirach_node.routing.fanout import Answer, ask
-from mirach_node.routing.layout import Layout
-from mirach_node.routing.merge import merge
+from mirach_node.routing import writes
+from mirach_node.routing.choice import Entry, order, standing
+from mirach_node.routing.explaining import count_ahead, explain
+from mirach_node.routing.route import Route
+from mirach_node.routing.routes import Routes
 from mirach_node.serving.meters import Meters
-from mirach_protocol.errors import InvalidInput, InvalidRequest
-from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reason, ServerStats, Stats
-from mirach_protocol.requests import Request, parse_ad_id
-from mirach_protocol.wire import replies
-from mirach_protocol.wire.channels import Tls
+from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, RouteStats, ServerStats
 from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import Outcome
-from mirach_protocol.wire.requests import decode_request, read
-from mirach_protocol.wire.schema import raw
+from mirach_protocol.wire.requests import read
 
-_RESOLVE_INTERVAL_S = 2.0
-_LONGEST_READ_S = 30.0
-_PARTIAL_SHARE = 0.8  # of the time left, after which a request that allows it goes without a shard
-_PASSED_ON = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.DEADLINE_EXCEEDED)
-_partial_replies = metrics.get_meter("mirach").create_counter(
-    "mirach.router.partial", "{reply}", "Replies that lack a shard"
+Result = TypeVar("Result")
+_STATS_WAIT_S = 2.0  # for each of several routes, so that one that hangs does not hide the others
+_routed = metrics.get_meter("mirach").create_counter(
+    "mirach.router.routed", "{request}", "Searches given to each route, while there are several"
 )
 
 
 class Router:
-    def __init__(
-        self,
-        shards: Sequence[Sequence[str]],
-        tls: Tls | None,
-        meters: Meters,
-        max_in_flight: int,
-        allow_apply: bool,
-    ) -> None:
-        self._layout = Layout(shards, tls)
-        self._shards, self._ready_counts = self._layout.groups, self._layout.ready_counts
+    def __init__(self, routes: Routes, meters: Meters, max_in_flight: int, allow_apply: bool) -> None:
+        self._routes = routes
         self._max_in_flight, self._places = max_in_flight, threading.Semaphore(max_in_flight)
         self._writing = threading.Lock() if allow_apply else None
-        self._was_whole, self._closed = False, threading.Event()
-        addresses = [address for shard in self._shards for address in shard.current]
-        if twice := {address for address in addresses if addresses.count(address) > 1}:
-            self.close()
-            raise InvalidInput(f"{min(twice)} is given for two shards")
-        threading.Thread(target=self._keep_resolving, name="mirach-resolve", daemon=True).start()
         meters.gauge("mirach.ready", "", "1 if searches are answered", lambda: int(self.problem() is None))
-        meters.gauge(
-            "mirach.router.replicas", "{replica}", "Ready replicas of each shard", self._ready_counts, "shard"
-        )
+        meters.gauge("mirach.router.replicas", "{replica}", "Ready replicas of each shard", self._replicas)
 
     def problem(self) -> str | None:
-        """Ready once every shard has been, and then while any is: some requests allow a partial answer."""
-        counts = self._ready_counts()
-        down = [str(number) for number, count in enumerate(counts) if not count]
-        self._was_whole |= not down
-        if down and (len(down) == len(counts) or not self._was_whole):
-            return f"no ready replica of shard {', '.join(down)}"
-        return None
+        problems = [(entry.route.name, entry.route.problem()) for entry in self._routes.entries]
+        return self._summary(problems) if all(problem for _, problem in problems) else None
 
     def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
         if not self._places.acquire(blocking=False):
             cause = f"the router is at its limit of {self._max_in_flight:,} calls"
             raise ServiceError(StatusCode.RESOURCE_EXHAUSTED, f"overloaded: {cause}")
+        self._routes.calls.add(token := object())  # as `_entries` does, for less
         try:
-            if len(self._layout.positions) > 1:
-                return self._merged(requests, deadline)
-            outcomes, *others = self._search_shards(requests, deadline)
-            if others:  # its answer came with the news that it is one shard of several
-                return self._merged(requests, deadline)
-            return [_from_shard(0, each) if isinstance(each, ServiceError) else each for each in outcomes]
+            if len(entries := self._usable()) == 1:
+                return entries[0].route.search(requests, deadline)
+            return _spread(entries, requests, deadline)
         finally:
+            self._routes.calls.discard(token)
             self._places.release()
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
-        message = read("ExplainRequest", data)
-        ad_id = parse_ad_id(message.ad_id if message.HasField("ad_id") else None)
-        message.request, request = _for_shards(message.request)
-        found = map(replies.decode_explanation, self._ask_all("Explain", message, deadline))
-        own = min(found, key=lambda explanation: explanation.reason is Reason.UNKNOWN)
-        by_path = [own.paths[name] for name in request.names] or [own]
-        if any(each.reason in standing.SCORED for each in by_path):
-            detailed = replace(request, paths=[replace(path, details=True) for path in request.paths])
-            parts = self._ask_all("Search", raw.SearchRequest.FromString(message.request), deadline)
-            reply = replies.decode_reply(merge(parts, detailed, ()), detailed)
-            for name, path, each in zip(request.names or [""], request.paths, by_path, strict=True):
-                if each.reason in standing.SCORED:
-                    rival = raw.CountAheadRequest(
-                        request=message.request,
-                        path=name,
-                        ad_id=ad_id,
-                        score=each.score,
-                        relevance=each.relevance,
-                    )
-                    count = functools.partial(self._count_ahead, rival, deadline)
-                    standing.restate(each, path, reply.paths.get(name, reply), count)
-        return replace(by_path[0], paths=own.paths)
+        request = read("ExplainRequest", data).request
+        return self._first(request, lambda route: explain(route, data, deadline))
 
     def count_ahead(self, data: bytes, deadline: float) -> int:
-        message = read("CountAheadRequest", data)
-        message.request = _for_shards(message.request)[0]
-        return self._count_ahead(message, deadline)
+        request = read("CountAheadRequest", data).request
+        return self._first(request, lambda route: count_ahead(route, data, deadline))
 
     def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
-        return [ad for known in writes.locate(self._shards, ad_ids, deadline) for ad in known]
+        with self._entries() as entries:
+            shards = min(entries, key=standing).route.shards
+            return [ad for known in writes.locate(shards, ad_ids, deadline) for ad in known]
 
     def stats(self, deadline: float) -> ServerStats:
-        now_s, parts, problems = time.time(), [], []
-        for number, answer in enumerate(self._ask("Stats", b"", _leaving_time(deadline))):
-            if isinstance(answer, bytes):
-                parts.append(replies.decode_stats(answer))
-            if problem := parts[-1].problem if isinstance(answer, bytes) else answer:
-                problems.append(f"shard {number}: {problem}")
-        totals = {name: sum(getattr(part, name) for part in parts) for name in Stats.__struct_fields__[1:]}
-        totals["campaigns"] = max((part.campaigns for part in parts), default=0)  # each shard has them all
-        return ServerStats(
-            backend=", ".join(sorted({part.backend for part in parts})),
-            ready=not problems,
-            problem="; ".join(problems) or None,
-            staleness_s=max(
-                (part.staleness_s for part in parts if part.staleness_s is not None), default=None
-            ),
-            now_s=now_s,
-            **totals,
-        )
+        """The figures of the ready route with the largest share, and a line on each."""
+        unusable = [
+            RouteStats(each.name, None, each.share, False, problem, 0, None)
+            for each, problem in self._routes.unusable.items()
+        ]
+        with self._entries(required=False) as entries, ThreadPoolExecutor(len(entries) or 1) as pool:
+            if len(entries) > 1:
+                deadline = min(deadline, time.monotonic() + _STATS_WAIT_S)
+                parts = list(pool.map(lambda entry: entry.route.stats(deadline), entries))
+            else:
+                parts = [entry.route.stats(deadline) for entry in entries]
+        lines = list(map(_line, entries, parts))
+        ranks = [
+            (not part.ready, standing(each), -each.share) for each, part in zip(entries, parts, strict=True)
+        ]
+        stats = parts[ranks.index(min(ranks))] if parts else ServerStats.empty(time.time())
+        if not stats.ready:
+            stats.problem = self._summary([(line.name, line.problem) for line in lines])
+        stats.routes, stats.refused = lines + unusable, self._routes.refused
+        return stats
 
     def apply(self, records: list[Any], deadline: float) -> ApplyReport:
         if self._writing is None:
             raise ServiceError(
                 StatusCode.FAILED_PRECONDITION, "apply is off; start the router with --allow-apply"
             )
-        with self._writing:  # so that replicas see one order
-            return writes.apply(self._shards, records, deadline)
+        with self._writing, self._entries() as entries:  # the lock lets replicas see one order
+            # A standby that missed a write would serve it wrongly later. Routes may share their nodes.
+            routes = {frozenset(entry.route.addresses()): entry.route for entry in entries}.values()
+            for route in routes:
+                writes.require_every_replica(route.shards)
+            reports = [writes.apply(route.shards, records, deadline) for route in routes]
+        return max(reports, key=lambda report: len(report.rejected))
 
     def close(self) -> None:
-        self._closed.set()
-        for shard in self._shards:
-            shard.close()
+        self._routes.close()
 
-    def _merged(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
-        valid: dict[int, tuple[bytes, Request]] = {}
-        for position, data in enumerate(requests):
-            try:
-                valid[position] = _for_shards(data)
-            except InvalidRequest as error:
-                outcomes[position] = error
-        if valid:
-            if any(request.allow_partial for _, request in valid.values()):
-                deadline = _leaving_time(deadline)
-            by_shard = self._search_shards([data for data, _ in valid.values()], deadline)
-            for (position, (_, request)), *parts in zip(valid.items(), *by_shard, strict=True):
-                outcomes[position] = _joined(parts, request)
-        return [outcomes[position] for position in range(len(requests))]
+    def _usable(self) -> list[Entry]:
+        if entries := self._routes.entries:
+            return entries
+        raise ServiceError(StatusCode.UNAVAILABLE, self._summary([]))
 
-    def _search_shards(self, requests: Sequence[bytes], deadline: float) -> list[list[Any]]:
-        """Each shard's outcome for each request."""
-        if len(requests) == 1:
-            return [[answer] for answer in self._ask("Search", requests[0], deadline)]
-        answers = self._ask("SearchMany", raw.SearchBatch(requests=requests).SerializeToString(), deadline)
+    @contextmanager
+    def _entries(self, required: bool = True) -> Iterator[list[Entry]]:
+        self._routes.calls.add(token := object())
+        try:
+            yield self._usable() if required else self._routes.entries
+        finally:
+            self._routes.calls.discard(token)
+
+    def _first(self, request: bytes, ask: Callable[[Route], Result]) -> Result:
+        with self._entries() as entries:
+            rest, errors = order(entries, request), []
+            while rest:
+                try:
+                    return ask(rest[0].route)
+                except ServiceError as error:
+                    errors.append(error)
+                    rest = _still_worth_trying(rest[1:], error)
+            raise errors[0]
+
+    def _summary(self, problems: list[tuple[str, str | None]]) -> str:
+        problems = problems + [(each.name, problem) for each, problem in self._routes.unusable.items()]
+        if len(problems) == 1:
+            return str(problems[0][1])
+        return "; ".join(f"route {name}: {problem}" for name, problem in problems) or "there are no routes"
+
+    def _replicas(self) -> list[tuple[int, dict[str, Any]]]:
         return [
-            replies.decode_results(answer) if isinstance(answer, bytes) else [answer] * len(requests)
-            for answer in answers
+            (count, {"route": entry.route.name, "shard": number})
+            for entry in self._routes.entries
+            for number, count in enumerate(entry.route.ready_counts())
         ]
 
-    def _count_ahead(self, message: Any, deadline: float) -> int:
-        answers = self._ask_all("CountAhead", message, deadline)
-        return sum(raw.CountAheadReply.FromString(answer).count for answer in answers)
 
-    def _ask(self, method: str, data: bytes, deadline: float) -> list[Answer]:
-        """By shard number."""
-        answers = ask(self._shards, method, data, min(deadline, time.monotonic() + _LONGEST_READ_S))
-        positions = self._layout.positions
-        return [_not_given(len(positions)) if at is None else answers[at] for at in positions]
-
-    def _ask_all(self, method: str, message: Any, deadline: float) -> list[bytes]:
-        return _present(self._ask(method, message.SerializeToString(), deadline), allow_partial=False)
-
-    def _keep_resolving(self) -> None:
-        while not self._closed.wait(_RESOLVE_INTERVAL_S):
-            for shard in self._shards:
-                shard.resolve()
-
-
-def _for_shards(data: bytes) -> tuple[bytes, Request]:
-    """The request with one clock for all shards and the details that merging needs, and as it was asked."""
-    message = read("SearchRequest", data)
-    request = decode_request(message)
-    message.details = True
-    for entry in message.paths:
-        entry.value.ClearField("details")
-    if not message.HasField("now"):
-        message.now.seconds, message.now.nanos = divmod(time.time_ns(), 10**9)
-    return message.SerializeToString(), request
+def _spread(entries: list[Entry], requests: Sequence[bytes], deadline: float) -> list[Outcome]:
+    """A request that no route answers fails with its first route's error."""
+    outcomes: dict[int, Outcome] = {}
+    untried = {at: order(entries, data) for at, data in enumerate(requests)}
+    while untried:
+        route = next(iter(untried.values()))[0].route
+        group = [at for at, rest in untried.items() if rest[0].route is route]
+        _routed.add(len(group), {"route": route.name})
+        try:
+            answers = route.search([requests[at] for at in group], deadline)
+        except ServiceError as error:
+            answers = [error] * len(group)
+        for at, answer in zip(group, answers, strict=True):
+            if isinstance(answer, bytes) or at not in outcomes:
+                outcomes[at] = answer
+            rest = untried.pop(at)[1:]
+            if isinstance(answer, ServiceError) and (rest := _still_worth_trying(rest, answer)):
+                untried[at] = rest
+    return [outcomes[at] for at in range(len(requests))]
 
 
-def _leaving_time(deadline: float) -> float:
-    now = time.monotonic()
-    return now + (deadline - now) * _PARTIAL_SHARE
+def _still_worth_trying(rest: list[Entry], error: ServiceError) -> list[Entry]:
+    if error.code is StatusCode.DEADLINE_EXCEEDED:
+        return []
+    if error.code is StatusCode.RESOURCE_EXHAUSTED:  # a busy route is still ready, so standbys stay out
+        return [entry for entry in rest if standing(entry) == 0]
+    return rest
 
 
-def _joined(parts: Sequence[Answer], request: Request) -> Outcome:
-    missing = [number for number, part in enumerate(parts) if not isinstance(part, bytes)]
-    try:
-        reply = merge(_present(parts, request.allow_partial), request, missing)
-    except (InvalidRequest, ServiceError) as error:
-        return error
-    if missing:
-        _partial_replies.add(1)
-        trace.get_current_span().set_attribute("mirach.missing_shards", missing)
-    return reply
-
-
-def _present(answers: Sequence[Answer], allow_partial: bool) -> list[bytes]:
-    present = [answer for answer in answers if isinstance(answer, bytes)]
-    for answer in answers:
-        if isinstance(answer, InvalidRequest):
-            raise answer
-    for number, answer in enumerate(answers):
-        if isinstance(answer, ServiceError) and not (allow_partial and present):
-            raise _from_shard(number, answer)
-    return present
-
-
-def _not_given(count: int) -> ServiceError:
-    return ServiceError(StatusCode.UNAVAILABLE, f"the nodes state {count} shards, and no --shard is this one")
-
-
-def _from_shard(number: int, error: ServiceError) -> ServiceError:
-    code = error.code if error.code in _PASSED_ON else StatusCode.UNAVAILABLE
-    return ServiceError(code, f"shard {number}: {error.message}")
+def _line(entry: Entry, stats: ServerStats) -> RouteStats:
+    route = entry.route
+    problem = stats.problem or (None if route.has_caught_up else route.problem() or "catching up")
+    return RouteStats(
+        route.name, stats.model, entry.share, not problem, problem, stats.ads, stats.staleness_s
+    )

@@ -24,7 +24,7 @@ _Calls = list[tuple[Any, Replica]]
 
 
 def apply(shards: Sequence[Replicas], records: list[Any], deadline: float) -> ApplyReport:
-    _require_every_replica(shards)
+    require_every_replica(shards)
     report, ad_ids = ApplyReport(), {}
     for position, record in enumerate(records):
         if isinstance(record, InvalidInput):
@@ -54,7 +54,7 @@ def apply(shards: Sequence[Replicas], records: list[Any], deadline: float) -> Ap
 
 def locate(shards: Sequence[Replicas], ad_ids: list[int], deadline: float) -> list[list[KnownAd]]:
     """By shard, what any of its replicas knows."""
-    _require_every_replica(shards)
+    require_every_replica(shards)
     known: list[list[KnownAd]] = [[] for _ in shards]
     for first in range(0, len(ad_ids), MAX_LOCATED_ADS):
         message = raw.LocateRequest(ad_ids=ad_ids[first : first + MAX_LOCATED_ADS])
@@ -90,7 +90,7 @@ def _ad_id(record: Any) -> int | None:
         return 0
 
 
-def _require_every_replica(shards: Sequence[Replicas]) -> None:
+def require_every_replica(shards: Sequence[Replicas]) -> None:
     for number, shard in enumerate(shards):
         if not shard.current or shard.ready_count() < len(shard.current):
             raise ServiceError(

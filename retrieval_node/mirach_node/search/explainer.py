@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from mirach_kernels import reference
 from mirach_node.search.planner import plan, user_facts
-from mirach_node.search.questions import Question
+from mirach_node.search.questions import Asked, Question
 from mirach_node.search.searcher import Searcher, counting
+from mirach_node.search.standing import state_standing
 from mirach_protocol.facts import unpack_facts
 from mirach_protocol.replies import ExpertShare, Explanation, Reason
 from mirach_protocol.scalars import ABSENT, time_text
@@ -86,35 +87,19 @@ class _StoredAd:
 
     def add_standing(self, explanation: Explanation) -> None:
         path = self._question.path
-        ranking, alone = self._searcher.rank([self._question, self._question_for_this_ad()])
-        best = ranking.best
-        explanation.cutoff = float(best["score"][-1]) if len(best) == path.k else None
-        if not len(alone.best):
+        detailed = replace(self._question, path=replace(path, details=True, funnel=False))
+        (reply,) = self._searcher.answer([Asked([detailed], [])])
+        (alone,) = self._searcher.rank([self._question_for_this_ad()])
+        if len(alone.best):
+            # The backend's own figures, which may differ from the reference's in the last digit.
+            explanation.score, explanation.relevance, *_ = alone.best[0].tolist()
+        else:
             explanation.reason = Reason.BELOW_FLOOR
             explanation.message = f"its eCPM of {explanation.ecpm:.6g} is below the floor of {path.floor:.6g}"
-            return
-        # The backend's own figures, which may differ from the reference's in the last digit.
-        score, relevance, _, advertiser = alone.best[0].tolist()
-        explanation.score, explanation.relevance = score, relevance
-        if len(places := np.flatnonzero(best["id"] == self._id)):
-            explanation.rank = int(places[0]) + 1
-            explanation.message = (
-                f"served at rank {explanation.rank:,} of {len(best):,}, with a score of {score:.6g}"
-            )
-            return
-        explanation.rank = (
-            self._searcher.rank([counting(self._question, (score, relevance, self._id))])[0].counted + 1
-        )
-        cap = path.max_per_advertiser
-        if advertiser and np.count_nonzero(best["advertiser"] == advertiser) == cap:
-            explanation.reason = Reason.CAPPED
-            explanation.message = (
-                f"advertiser {self._advertiser_id} has reached its cap of {cap:,} with better ads"
-            )
-        else:
-            explanation.reason = Reason.OUTRANKED
-            cutoff = f"the top {path.k:,} end at {explanation.cutoff:.6g}"
-            explanation.message = f"its score of {score:.6g} ranks {explanation.rank:,}, and {cutoff}"
+        state_standing(explanation, path, reply, lambda: self._count_ahead(alone.best[0].tolist()))
+
+    def _count_ahead(self, own: tuple) -> int:
+        return self._searcher.rank([counting(self._question, own[:3])])[0].counted
 
     def _question_for_this_ad(self) -> Question:
         return replace(self._question, path=replace(self._question.path, k=1), only_slot=self._slot)

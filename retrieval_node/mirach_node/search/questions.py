@@ -9,6 +9,7 @@ import numpy as np
 from mirach_protocol.errors import InvalidInput, InvalidRequest, unknown
 from mirach_protocol.facts import FactPacker
 from mirach_protocol.quantise import quantise
+from mirach_protocol.replies import WithoutHistory
 from mirach_protocol.requests import Experts, Path, Request, path_place
 from mirach_protocol.schedules import CLOCK_PREFIX
 from mirach_protocol.spec import Spec
@@ -29,8 +30,10 @@ class Question(msgspec.Struct):
     facts: bytes
     withheld: tuple[str, ...]
     now_us: int
-    mixture: Mixture
+    mixture: Mixture  # unset until a path's `user` has been through the towers
     filters: tuple[bytes, ...]
+    model: str | None = None  # that made the mixture
+    without_history: WithoutHistory | None = None
     check_targeting: bool = True
     check_flights: bool = True
     only_slot: int | None = None
@@ -42,6 +45,16 @@ class Asked(NamedTuple):
 
     questions: list[Question]
     names: list[str]
+
+
+def mixture_of(experts: Experts) -> Mixture:
+    rounded, peaks, finite = quantise(np.concatenate([experts.values, experts.keys]))
+    if not finite:
+        part, expert = divmod(int(np.isfinite(peaks).argmin()), len(experts.values))
+        raise InvalidRequest(not_finite(f"experts.{'keys' if part else 'values'}[{expert}]"))
+    if not abs(sum(experts.biases.tolist())) < np.inf:
+        raise InvalidRequest(not_finite("experts.biases"))
+    return Mixture(rounded, peaks, experts.biases.copy())
 
 
 class Checker:
@@ -69,27 +82,23 @@ class Checker:
         if attributes not in done:
             done[attributes] = self._attributes.pack(path.attributes, path.ignore_undeclared)
         if id(path.experts) not in done:
-            done[id(path.experts)] = self._mixture(path.experts)
+            done[id(path.experts)] = None if path.user else self._mixture(path.experts)
         for text in path.filters:
             if text not in done:
                 done[text] = self._filter(text)
         withheld = self._withheld(path) if path.withheld or path.ignore_undeclared else ()
         filters = tuple([done[text] for text in path.filters])
         now_us = now_us if path.now_us is None else path.now_us
-        return Question(path, done[attributes], withheld, now_us, done[id(path.experts)], filters)
+        model = None if path.user else path.experts.model
+        return Question(path, done[attributes], withheld, now_us, done[id(path.experts)], filters, model)
 
     def _mixture(self, experts: Experts) -> Mixture:
-        if experts.values.shape[1] != self._spec.dim:
+        # The shard checks experts that name a model, since another model's may well have another length.
+        if experts.values.shape[1] != self._spec.dim and not experts.model:
             raise InvalidInput(
                 f"experts.values: expected {self._spec.dim} numbers each, got {experts.values.shape[1]}"
             )
-        rounded, peaks, finite = quantise(np.concatenate([experts.values, experts.keys]))
-        if not finite:
-            part, expert = divmod(int(np.isfinite(peaks).argmin()), len(experts.values))
-            raise InvalidInput(not_finite(f"experts.{'keys' if part else 'values'}[{expert}]"))
-        if not abs(sum(experts.biases.tolist())) < np.inf:
-            raise InvalidInput(not_finite("experts.biases"))
-        return Mixture(rounded, peaks, experts.biases.copy())
+        return mixture_of(experts)
 
     def _filter(self, text: str) -> bytes:
         try:

@@ -53,6 +53,7 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "mirach-batcher")
         self._unit_s = self._pass_ends = 0.0  # estimates
         self.queued = 0  # weight
+        self.pass_deadline = float("inf")  # the earliest in the running pass
 
     def admit(self, weight: int, deadline: float) -> None:
         """Raises if `run` would refuse. It lets a caller refuse before spending anything on a request."""
@@ -129,7 +130,7 @@ class Batcher:
                     size = grown
                 jobs.append(self._queue.popleft())
                 self.queued -= job.weight
-            self._pass_ends = now + size * self._unit_s
+            self._pass_ends, self.pass_deadline = now + size * self._unit_s, earliest
         return jobs
 
     def _pass(self, jobs: list[Job]) -> None:

@@ -95,7 +95,8 @@ class Front:
     def _check(self, request: Request) -> Asked:
         asked = self._checker.check(request)
         for path in request.paths:  # now packed and rounded, so the node need not unpickle them
-            path.attributes, path.experts = {}, None  # type: ignore[assignment]
+            if not path.user:  # what is withheld decides what the towers may use
+                path.attributes, path.experts = {}, None  # type: ignore[assignment]
         return asked
 
     def _answer(self, requests: list[Asked]) -> list[Reply]:

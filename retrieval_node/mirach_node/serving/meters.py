@@ -66,13 +66,13 @@ class Meters:
         self._pass_durations.record(duration_s)
         self._eligible.add(eligible)
 
-    def gauge(self, name: str, unit: str, description: str, read: Callable[[], Any], by: str = "") -> None:
-        """`read` gives a number or None; with `by`, a list, whose positions become that attribute."""
+    def gauge(self, name: str, unit: str, description: str, read: Callable[[], Any]) -> None:
+        """`read` gives a number, None, or a list of numbers that each come with their attributes."""
 
         def observe(_: metrics.CallbackOptions) -> list[metrics.Observation]:
-            if by:
-                return [metrics.Observation(value, {by: at}) for at, value in enumerate(read())]
-            return [] if (value := read()) is None else [metrics.Observation(value)]
+            if isinstance(value := read(), list):
+                return [metrics.Observation(*each) for each in value]
+            return [] if value is None else [metrics.Observation(value)]
 
         self._meter.create_observable_gauge(name, [observe], unit, description)
 

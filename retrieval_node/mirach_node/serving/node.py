@@ -39,7 +39,9 @@ class Node:
         feed: Feed | None = None,
         max_queued: int = MAX_QUEUED,
         place: tuple[int, int] | None = None,  # the shard's number and the count of shards, for routers
+        refused: Callable[[], str | None] = lambda: None,  # why a new model was not taken
     ) -> None:
+        self._refused = refused
         self.shard, self._apply, self._feed, self._place = shard, apply, feed, place
         self._searches = Searches(shard.check, self.answer, self.staleness_s, meters, max_queued)
         # Explanations and writes take turns in short queues of their own, so they cannot fill the server.
@@ -84,13 +86,13 @@ class Node:
         require_ready(self.problem, deadline)
         message = read("ExplainRequest", data)
         ad_id = parse_ad_id(message.ad_id if message.HasField("ad_id") else None)
-        asked = self._searches.checked(message.request)
+        asked = self._searches.checked(message.request, deadline)
         return _in_turn(self._explanations, lambda: self.shard.explain(ad_id, asked), deadline)
 
     def count_ahead(self, data: bytes, deadline: float) -> int:
         require_ready(self.problem, deadline)
         message = read("CountAheadRequest", data)
-        asked = self._searches.checked(message.request)
+        asked = self._searches.checked(message.request, deadline)
         if asked.names and message.path not in asked.names:
             raise InvalidRequest(unknown("path", message.path, asked.names))
         question = asked.questions[asked.names.index(message.path) if asked.names else 0]
@@ -105,7 +107,9 @@ class Node:
         now_s = time.time()  # first, so that now_s - staleness_s errs on the early side
         staleness_s, problem = self.staleness_s(), self.problem()
         own = problem is None, problem, staleness_s, now_s, *(self._place or ())
-        return ServerStats(*astuple(self.shard.stats()), *own)
+        stats = ServerStats(*astuple(self.shard.stats()), *own)
+        stats.model, stats.refused = self.shard.model, self._refused()
+        return stats
 
     def apply(self, records: list[Any], deadline: float) -> ApplyReport:
         if self._feed:

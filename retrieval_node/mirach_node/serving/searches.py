@@ -52,24 +52,27 @@ class Searches:
         items: Sequence[bytes | Asked | Exception] = requests
         if max(map(len, requests)) > _LARGE_BYTES:  # checked on its caller's time, and not on the batch's
             self.batcher.admit(paths, deadline)
-            items = [self._checked_or_error(data) for data in requests]
+            items = [self._checked_or_error(data, deadline) for data in requests]
         job = self.batcher.run(items, deadline, paths)
         if (span := trace.get_current_span()).is_recording():
             _trace(span, job)
         return [each.reply if type(each) is _Answered else each for each in job.results]
 
-    def checked(self, data: bytes) -> Asked:
-        return self._check(decode_request(read("SearchRequest", data)))
+    def checked(self, data: bytes, deadline: float) -> Asked:
+        return self._check(decode_request(read("SearchRequest", data), deadline))
 
-    def _checked_or_error(self, data: bytes) -> Asked | Exception:
+    def _checked_or_error(self, data: bytes, deadline: float) -> Asked | Exception:
         try:
-            return self.checked(data)
+            return self.checked(data, deadline)
         except Exception as error:
             return error
 
     def _pass(self, items: list[bytes | Asked | Exception]) -> list[Any]:
         """One step at a time for the whole batch, which keeps each step's code in the processor's cache."""
-        checked = [self._checked_or_error(each) if isinstance(each, bytes) else each for each in items]
+        deadline = self.batcher.pass_deadline
+        checked = [
+            self._checked_or_error(each, deadline) if isinstance(each, bytes) else each for each in items
+        ]
         valid = [each for each in checked if isinstance(each, Asked)]
         began, staleness_s = time.monotonic(), self._staleness_s()  # the pass may not see later changes
         replies = iter(self._answer(valid) if valid else ())

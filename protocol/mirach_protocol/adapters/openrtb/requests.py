@@ -48,6 +48,10 @@ def from_openrtb(
         withheld = list(to_shape(request.get("withheld") or (), tuple[str, ...]))
         if signals(bid, consent):
             withheld += [name for name in declared if name not in CONTEXTUAL and name not in contextual]
+            if isinstance(user := request.get("user"), Mapping):  # even if the index has nothing to withhold
+                features = to_shape(user.get("features") or {}, dict[str, Any])
+                kept = {name: features[name] for name in (*CONTEXTUAL, *contextual) if name in features}
+                request = {**request, "user": {"features": kept}}
         usable = set(declared).difference(withheld)
         facts = {name: held for name, held in request_facts(bid, _year(request)).items() if name in usable}
         facts |= {name: held for name, held in own.items() if held is not None and name not in withheld}

@@ -47,17 +47,25 @@ def with_store(function: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
+def log_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--time-zone", help="Of times that have no offset, such as UTC or Europe/Paris."),
+        click.option(
+            "--id-column", default="id", show_default=True, help="The events' own ids, if they have any."
+        ),
+        click.option("--time-column", default="time", show_default=True),
+        click.option("--user-column", default="user", show_default=True),
+        click.option("--profiles", type=PATH, help="A CSV or Parquet log of profiles."),
+        click.option("--events", type=PATH, help="A CSV or Parquet log of events."),
+    ):
+        function = option(function)
+    return function
+
+
 def with_naming(function: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that describe logs, and passes `naming`."""
 
-    @click.option("--events", type=PATH, help="A CSV or Parquet log of events.")
-    @click.option("--profiles", type=PATH, help="A CSV or Parquet log of profiles.")
-    @click.option("--user-column", default="user", show_default=True)
-    @click.option("--time-column", default="time", show_default=True)
-    @click.option(
-        "--id-column", default="id", show_default=True, help="The events' own ids, if they have any."
-    )
-    @click.option("--time-zone", help="Of times that have no offset, such as UTC or Europe/Paris.")
+    @log_options
     @functools.wraps(function)
     def wrapped(
         user_column: str, time_column: str, id_column: str, time_zone: str | None, **others: Any

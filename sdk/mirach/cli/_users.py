@@ -1,0 +1,87 @@
+"""The options that say which model runs, and where its users' histories are."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from mirach.cli.features.options import log_options
+from mirach_node.towers import STORE_TIMEOUT_S
+
+if TYPE_CHECKING:
+    from mirach_features import Store
+
+
+@dataclass
+class UserSources:
+    model: Path | None
+    redis: str | None
+    redis_prefix: str
+    events: Path | None
+    profiles: Path | None
+    naming: tuple[Any, ...]
+    store_timeout_s: float
+    faults: int = 0
+    _store: "Store | None" = None
+
+    def store_for(self, model: Any) -> "Store | None":
+        """It is opened for the first model, and later ones share it."""
+        if self._store is None and (self.events or self.profiles):
+            self._store = self._from_logs(model)
+        elif self._store is None and self.redis:
+            from mirach_features.stores.redis import RedisStore
+
+            self._store = RedisStore(self.redis, self.redis_prefix)
+        return self._store
+
+    def _from_logs(self, model: Any) -> "Store":
+        from mirach_features import MemoryStore, Registry
+        from mirach_features.offline.load import load
+        from mirach_features.offline.logs import Naming
+
+        Registry(store := MemoryStore()).deploy(model.feature_configs)  # which say how columns are spelt
+        for log in load(store, self.events, self.profiles, Naming(*self.naming)):
+            self.faults += len(log.faults)
+            for fault in log.faults:
+                click.echo(fault, err=True)
+        return store
+
+
+def user_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command `users`."""
+
+    @click.option(
+        "--model",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="A bundle from `mirach train`, so that requests may carry `user`.",
+    )
+    @click.option(
+        "--redis", envvar="MIRACH_REDIS", show_envvar=True, metavar="URL", help="Where users' histories are."
+    )
+    @click.option("--redis-prefix", default="mirach:", show_default=True, help="Of every key in Redis.")
+    @click.option(
+        "--store-timeout",
+        type=click.FloatRange(0, 60, min_open=True),
+        default=STORE_TIMEOUT_S,
+        show_default=True,
+        metavar="SECONDS",
+        help="How long to wait for Redis before answering as for an unknown user.",
+    )
+    @log_options
+    @functools.wraps(command)
+    def with_users(store_timeout: float, **options: Any) -> Any:
+        places = [options.pop(name) for name in ("model", "redis", "redis_prefix", "events", "profiles")]
+        naming = tuple(options.pop(name) for name in ("user_column", "time_column", "id_column", "time_zone"))
+        users = UserSources(*places, naming, store_timeout)  # type: ignore[call-arg]
+        source = click.get_current_context().get_parameter_source("redis")
+        if source is ParameterSource.COMMANDLINE and (users.events or users.profiles):
+            raise click.UsageError(
+                "--events and --profiles take the place of --redis: give one or the other."
+            )
+        return command(users=users, **options)
+
+    return with_users

@@ -1,0 +1,139 @@
+"""A router that follows a routes file: shares, standbys, resharding, and files that are bad."""
+
+import shutil
+from collections import Counter
+
+import pytest
+
+from mirach import Client, ServiceError
+from mirach_node.routing.settings import read_routes
+from mirach_protocol.errors import InvalidInput
+from mirach_protocol.wire.requests import encode_request
+from tests.services.process import wait_until
+from tests.serving.cluster import REQUEST, Held, Load, StatedFeed, route, small_index, write_routes
+from tests.serving.commands import Command
+
+BLUE, GREEN = [3, 2, 1], [6, 5, 4]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "routes.yaml"
+
+
+def ready_routes(client):
+    return [each.name for each in client.stats().routes if each.ready]
+
+
+def answers(client, count=40):
+    return Counter(tuple(reply.ids) for reply in client.search_many([REQUEST] * count))
+
+
+def test_shares_split_requests_and_a_standby_takes_over_from_a_dead_route(cluster, file):
+    blue, green, spare = (cluster.node(small_index(ids)) for ids in (BLUE, GREEN, [9]))
+    routes = (
+        route("blue", [blue], share=3),
+        route("green", [green], share=1),
+        route("spare", [spare], share=0),
+    )
+    client = cluster.client(cluster.following(write_routes(file, *routes)))
+    wait_until(lambda: len(ready_routes(client)) == 3)
+    counts = answers(client, 800)
+    assert set(counts) == {tuple(BLUE), tuple(GREEN)}
+    assert 120 < counts[tuple(GREEN)] < 280
+    blue.node.close()  # before its health says so
+    assert set(answers(client)) == {tuple(GREEN)}
+    green.node.close()
+    assert (client.search(REQUEST).ids, client.explain(9, REQUEST).rank, len(client)) == ([9], 1, 1)
+    spare.node.close()
+    with pytest.raises(ServiceError, match=r"UNAVAILABLE: shard 0: .*stopping"):
+        client.search(REQUEST)
+    assert client.stats().problem.startswith("route blue: shard 0: stopping; route green")
+
+
+def test_resharding_waits_until_the_new_route_has_caught_up_and_fails_no_request(cluster, file):
+    feed = StatedFeed(30.0)
+    old = route("blue", [cluster.node(small_index(), StatedFeed(0.5))])
+    halves = cluster.node(small_index([4]), feed), cluster.node(small_index([5, 6]), opened=False)
+    client = cluster.client(cluster.following(write_routes(file, old)))
+    with Load(lambda: client.search(REQUEST).ids) as load:
+        write_routes(file, route("green", halves[:1], halves[1:]))
+        wait_until(lambda: [each.name for each in client.stats().routes] == ["green", "blue"])
+        halves[1].node.open()
+        wait_until(lambda: client.stats().routes[0].problem == "catching up")
+        assert (set(answers(client)), client.stats().ready) == ({tuple(BLUE)}, True)
+        feed.stale_s = 1.0
+        wait_until(lambda: [each.name for each in client.stats().routes] == ["green"])
+        assert set(answers(client)) == {tuple(GREEN)}
+        write_routes(file, old)
+        wait_until(lambda: ready_routes(client) == ["blue"])
+    assert {tuple(ids) for ids in load.results} == {tuple(BLUE), tuple(GREEN)}
+
+
+def test_a_removed_route_finishes_its_requests(cluster, file):
+    held = Held(small_index())
+    router = cluster.following(write_routes(file, route("blue", [cluster.node(held.index)])))
+    client = cluster.client(router)
+    cluster.callback(held.release)
+    call = cluster.methods(router).Search.future(encode_request(REQUEST)[0])
+    wait_until(lambda: held.sizes)
+    write_routes(file, route("green", [cluster.node(small_index(GREEN))]))
+    wait_until(lambda: ready_routes(client) == ["green"])
+    assert client.search(REQUEST).ids == GREEN
+    held.release()
+    assert call.result()
+
+
+def test_a_bad_file_changes_nothing_and_a_swapped_link_is_followed(cluster, file, tmp_path):
+    def mount(name, node):  # as Kubernetes updates a ConfigMap
+        (tmp_path / name).mkdir()
+        write_routes(tmp_path / name / file.name, route(name, [node]))
+        (tmp_path / "next").symlink_to(name)
+        (tmp_path / "next").replace(tmp_path / "data")
+
+    mount("blue", cluster.node(small_index()))
+    file.symlink_to(f"data/{file.name}")
+    client = cluster.client(cluster.following(file))
+    for text, cause in (("routes: [", "routes.yaml:1"), ("", "0 YAML documents"), (None, "No such file")):
+        shutil.rmtree(tmp_path / "blue") if text is None else file.write_text(text)
+        wait_until(lambda cause=cause: cause in (client.stats().refused or ""))
+        assert client.search(REQUEST).ids == BLUE
+    mount("green", cluster.node(small_index(GREEN)))
+    wait_until(lambda: ready_routes(client) == ["green"])
+    assert (client.search(REQUEST).ids, client.stats().refused) == (GREEN, None)
+
+
+def test_a_write_reaches_every_route(cluster, file):
+    indexes = small_index(), small_index()
+    routes = (route(at, [cluster.node(index)], share=at) for at, index in enumerate(indexes))
+    client = cluster.client(cluster.following(write_routes(file, *routes)))
+    wait_until(lambda: len(ready_routes(client)) == 2)
+    assert client.apply([{"id": 3, "deleted": True}]).applied == 1
+    assert [index.search(REQUEST).ids for index in indexes] == [[2, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("routes", "cause"),
+    [
+        ("[{name: a, shard: [[x]]}]", r"routes\[0\]: unknown field 'shard'; did you mean 'shards'"),
+        ("[{name: a, shards: [x]}, {name: a, shards: [y]}]", "route 'a': each route needs .* of its own"),
+        ("[{name: a, shards: [[]]}]", "route 'a': shards: expected one or more"),
+        ("[{name: a, shards: ['x:0']}]", "route 'a': expected HOST:PORT"),
+        ("[{name: a, shards: [x], share: -1}]", "share: expected 0 or more"),
+        ("[{name: a, shards: [x], share: .nan}]", "share: expected 0 or more"),
+        ("[{name: a, shards: [x], share: 10%}]", r"routes\[0\].share: expected float"),
+    ],
+)
+def test_a_fault_in_the_file_is_named(file, routes, cause):
+    file.write_text(f"routes: {routes}")
+    with pytest.raises(InvalidInput, match=f"routes.yaml: .*{cause}"):
+        read_routes(file)
+
+
+def test_the_command_starts_without_routes_and_follows_its_file(cluster, file):
+    with Command("router", f"--routes={write_routes(file)}", ready=False) as router:
+        client = cluster.enter_context(Client(router.address))
+        assert client.stats().problem == "there are no routes"
+        write_routes(file, route("blue", [cluster.node(small_index())]))
+        wait_until(lambda: client.stats().ready)
+        assert client.search(REQUEST).ids == BLUE
