@@ -1,9 +1,8 @@
 """One resident set of ads: rows go in, while any number of threads search it."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -26,7 +25,6 @@ from mirach_protocol.spec import Spec
 
 # A pass takes memory for each request in it, and keeps a waiting writer out. A path counts as a request.
 REQUESTS_PER_PASS = 32
-Result = TypeVar("Result")
 
 
 class ShardDamaged(RuntimeError):
@@ -34,11 +32,12 @@ class ShardDamaged(RuntimeError):
 
 
 class Shard:
-    def __init__(self, spec: Spec, backend: Backend, towers: Towers | None = None) -> None:
-        self.spec, self._backend, self.towers = spec, backend, towers
-        self.model = towers.name if towers else None  # that made the ads' vectors
+    def __init__(self, spec: Spec, backend: Backend) -> None:
+        self.spec, self._backend = spec, backend
+        self.model: str | None = None  # that made the ads' vectors
+        self.towers: Towers | None = None  # that model's, where users are answered without a router
         self._writer, self._gate = threading.Lock(), Gate(self._publish)
-        self._contents = Contents(spec, self._aside)
+        self._contents = Contents(spec, self._gate.aside)
         self._checker, self._searcher = Checker(spec), Searcher(self._contents, backend)
         self._failure: BaseException | None = None
         self._publish()
@@ -77,26 +76,34 @@ class Shard:
         return asked
 
     def answer(self, requests: Sequence[Asked]) -> list[Reply]:
-        if len(requests) == 1:
-            return self._in_one_view(requests, self._answer)
-        return [
-            reply for together in _passes(requests) for reply in self._in_one_view(together, self._answer)
-        ]
+        replies = []
+        for together in _passes(requests) if len(requests) != 1 else [requests]:
+            together = self._completed(together)
+            with self._gate:
+                self._check_whole()
+                answered = self._searcher.answer(together)
+            if self.model:
+                for reply, request in zip(answered, together, strict=True):
+                    sign(reply, request, self.model)
+            replies += answered
+        return replies
 
     def explain(self, ad_id: int, request: Asked) -> Explanation:
-        def explained(ready: Sequence[Asked]) -> Explanation:
-            by_path = [explain(self._searcher, ad_id, question) for question in ready[0].questions]
-            explanation = replace(by_path[0], paths=dict(zip(request.names, by_path, strict=False)))
-            if self.model:
-                sign(explanation, ready[0], self.model)
-            return explanation
-
-        return self._in_one_view([request], explained)
+        (request,) = self._completed([request])
+        with self._gate:
+            self._check_whole()
+            by_path = [explain(self._searcher, ad_id, question) for question in request.questions]
+        explanation = replace(by_path[0], paths=dict(zip(request.names, by_path, strict=False)))
+        if self.model:
+            sign(explanation, request, self.model)
+        return explanation
 
     def count_ahead(self, question: Question, score: float, relevance: float, ad_id: int) -> int:
         """How many eligible ads reach the floor and would rank above such an ad."""
-        asked = Asked([counting(question, (score, relevance, ad_id))], [])
-        return self._in_one_view([asked], lambda ready: self._searcher.rank(ready[0].questions))[0].counted
+        (asked,) = self._completed([Asked([counting(question, (score, relevance, ad_id))], [])])
+        with self._gate:
+            self._check_whole()
+            return self._searcher.rank(asked.questions)[0].counted
 
     def locate(self, ad_ids: Sequence[int]) -> list[KnownAd]:
         """Those of the ads whose next record belongs here."""
@@ -126,50 +133,20 @@ class Shard:
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         """Takes over a snapshot's arrays, which must be whole and of this `dim`. {} empties the shard."""
         with self._writer:
-            contents = Contents(self.spec, self._aside)
+            contents = Contents(self.spec, self._gate.aside)
             if arrays:
                 contents.load(unflatten(arrays))
             with self._gate.writing():
                 self._contents, self._searcher = contents, Searcher(contents, self._backend)
                 self._failure = None
 
-    def take_over(self, other: "Shard") -> None:
-        """Becomes the other shard, between two searches. The other must be idle, and is left unusable."""
-        with self._writer, self._gate.writing():
-            other._check_whole()
-            for name in (
-                "spec",
-                "model",
-                "towers",
-                "_backend",
-                "_contents",
-                "_checker",
-                "_searcher",
-                "_failure",
-            ):
-                setattr(self, name, vars(other).pop(name))
-            other._gate = self._gate  # its contents go on stepping aside through it
-
-    def _in_one_view(self, requests: Sequence[Asked], work: Callable[[Sequence[Asked]], Result]) -> Result:
-        """The towers run outside the gate, so that no write waits for the store, and again after a swap."""
-        while True:
-            ready = with_experts(requests, towers) if (towers := self.towers) else requests
-            with self._gate:
-                if towers is self.towers:
-                    self._check_whole()
-                    for request in ready:
-                        require_fit(request, self.model, self.spec.dim, towers is not None)
-                    return work(ready)
-
-    def _answer(self, requests: Sequence[Asked]) -> list[Reply]:
-        replies = self._searcher.answer(requests)
-        if self.model:
-            for reply, request in zip(replies, requests, strict=True):
-                sign(reply, request, self.model)
-        return replies
-
-    def _aside(self, work: Callable[[], Result]) -> Result:
-        return self._gate.aside(work)
+    def _completed(self, requests: Sequence[Asked]) -> Sequence[Asked]:
+        """Called outside the gate, so that no write waits for the feature store."""
+        if self.towers:
+            requests = with_experts(requests, self.towers)
+        for request in requests:  # a front, or the shard of an earlier model, may have checked it
+            require_fit(request, self.model, self.spec.dim, has_towers=False)
+        return requests
 
     def _check_whole(self) -> None:
         if self._failure is not None:

@@ -33,7 +33,7 @@ class Node:
 
     def __init__(
         self,
-        shard: Shard,
+        shard: Shard | Callable[[], Shard],  # a function where a new model replaces it
         meters: Meters,
         apply: Callable[[Iterable[Any]], ApplyReport] | None = None,
         feed: Feed | None = None,
@@ -42,8 +42,11 @@ class Node:
         refused: Callable[[], str | None] = lambda: None,  # why a new model was not taken
     ) -> None:
         self._refused = refused
-        self.shard, self._apply, self._feed, self._place = shard, apply, feed, place
-        self._searches = Searches(shard.check, self.answer, self.staleness_s, meters, max_queued)
+        self._current = shard if callable(shard) else lambda: shard
+        self._apply, self._feed, self._place = apply, feed, place
+        self._searches = Searches(
+            lambda each: self.shard.check(each), self.answer, self.staleness_s, meters, max_queued
+        )
         # Explanations and writes take turns in short queues of their own, so they cannot fill the server.
         self._explanations, self._writes = (
             Batcher(lambda works: [work() for work in works], 1, _MAX_QUEUED_ASIDE) for _ in range(2)
@@ -51,8 +54,12 @@ class Node:
         self._closed_because: str | None = STARTING
         meters.queue_lengths[self] = lambda: self._searches.batcher.queued
         meters.gauge("mirach.ready", "", "1 if searches are answered", lambda: int(self.problem() is None))
-        meters.gauge("mirach.ads", "{ad}", "Stored ads, serving or not", lambda: len(shard))
+        meters.gauge("mirach.ads", "{ad}", "Stored ads, serving or not", lambda: len(self.shard))
         meters.gauge("mirach.staleness", "s", "Changes older than this are all applied", self.staleness_s)
+
+    @property
+    def shard(self) -> Shard:
+        return self._current()
 
     def open(self) -> None:
         self._closed_because = None
@@ -107,8 +114,9 @@ class Node:
         now_s = time.time()  # first, so that now_s - staleness_s errs on the early side
         staleness_s, problem = self.staleness_s(), self.problem()
         own = problem is None, problem, staleness_s, now_s, *(self._place or ())
-        stats = ServerStats(*astuple(self.shard.stats()), *own)
-        stats.model, stats.refused = self.shard.model, self._refused()
+        shard = self.shard
+        stats = ServerStats(*astuple(shard.stats()), *own)
+        stats.model, stats.refused = shard.model, self._refused()
         return stats
 
     def apply(self, records: list[Any], deadline: float) -> ApplyReport:
