@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mirach import Index
+from mirach_kernels.cpu import guesses
 from tests.engine.samples import LABELS, TYPES, ad, applied, ask
 from tests.oracle import BruteForce, assert_same_reply
 
@@ -70,3 +71,42 @@ def test_many_threads_and_awkward_orders_agree_with_the_reference(new_index, ord
     for request in (ask(1, **user), ask(16_384, **user), ask(1000, **user, max_per_advertiser=30)):
         expected = reference.search(request)
         assert_same_reply(index.search(request), expected.to_dict())
+
+
+@pytest.mark.parametrize("experts", [1, 8, 9, 16])
+def test_equal_cpm_bids_and_sharp_gates_are_ranked_exactly(new_index, backend, experts):
+    numbers, count = np.random.default_rng(experts), 600 if backend == "gpu" else 6_000
+    pacings = [1, 0.7, 1 + 1e-12]
+    records = [{"type": "campaign", "id": n, "targeting": "true", "pacing": pacings[n]} for n in range(3)]
+    bids = numbers.choice([2.1, 3, 2.1 + 1e-12, 0], count, p=[0.6, 0.3, 0.002, 0.098])
+    records += [
+        ad(
+            n,
+            embedding=numbers.normal(size=24),
+            bid=bid,
+            bid_type="cpm" if n % 9 else "cpc",
+            campaign_id=n % 3,
+        )
+        | ({"bias": -40} if n % 9 == 0 else {})
+        for n, bid in enumerate(bids)
+    ]
+    index, reference = applied(new_index(24), records), applied(Index(24, backend="reference"), records)
+    values, keys = numbers.normal(size=(2, experts, 24))
+    request = {"k": 20, "experts": {"values": values / 4, "keys": 3 * keys}}
+    paths = {"deep": {"k": count // 3}, "relevant": {"rank_by": "relevance"}, "few": {"k": 2}}
+    for each in (request, *(request | path for path in paths.values()), request | {"paths": paths}):
+        assert_same_reply(index.search(each), reference.search(each).to_dict())
+
+
+@pytest.mark.parametrize("deviations", [4.5, -4], ids=["a safe guess", "too high a guess"])
+def test_a_guessed_bar_never_changes_the_answer(monkeypatch, deviations):
+    monkeypatch.setattr(guesses, "_DEVIATIONS", deviations)
+    numbers = np.random.default_rng(4)
+    records = [
+        ad(n, f"age in [{n % 40}..]", vector) for n, vector in enumerate(numbers.normal(size=(40_000, 4)))
+    ]
+    index, reference = (applied(Index(4, TYPES, backend=name), records) for name in ("cpu", "reference"))
+    values = numbers.normal(size=(3, 4))
+    requests = [ask(k, values, attributes={"age": age}) for k in (10, 1000, 9000) for age in (0, 5, 50)]
+    for reply, request in zip(index.search_many(requests), requests, strict=True):
+        assert_same_reply(reply, reference.search(request).to_dict())

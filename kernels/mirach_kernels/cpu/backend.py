@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from mirach_kernels.batch import Batch, Ranking
+from mirach_kernels.cpu import guesses
 from mirach_kernels.cpu.scratch import new_scratch
 from mirach_kernels.cpu.search import COUNTERS, search
 from mirach_kernels.cpu.selection import new_selections
@@ -34,12 +35,33 @@ class CpuBackend:
         self._tables = tables
 
     def search(self, batch: Batch) -> list[Ranking]:
-        tables, selections = self._tables, new_selections(batch.paths)
+        pacing = np.empty((len(batch.users), self._tables.campaign_count), np.float32)
+        matches = np.empty(batch.words, np.uint32), pacing
+        sample = guesses.sample_paths(batch.paths, self._tables.page_count)
+        if sample is None:
+            return self._rank(batch, matches, matching=True)
+        sampled = self._rank(batch._replace(paths=sample), matches, matching=True, sampling=True)
+        bars = guesses.guessed_bars(sample, sampled)
+        rankings = self._rank(batch, matches, bars=bars)
+        if short := [number for number in bars if len(rankings[number].best) < batch.paths["k"][number]]:
+            again = self._rank(batch._replace(paths=guesses.only(batch.paths, short)), matches)
+            for number in short:
+                rankings[number] = again[number]
+        return rankings
+
+    def _rank(
+        self,
+        batch: Batch,
+        matches: tuple[np.ndarray, np.ndarray],
+        matching: bool = False,
+        sampling: bool = False,
+        bars: dict[int, np.void] | None = None,
+    ) -> list[Ranking]:
+        tables, selections = self._tables, new_selections(batch.paths, bars or {})
         threads = min(self._threads, 1 + tables.page_count * len(batch.users) // _PAGES_PER_THREAD)
-        failing = np.empty(batch.words, np.uint32)
-        pacing = np.empty((len(batch.users), tables.campaign_count), np.float32)
-        task_pages = min(max(tables.page_count // (32 * threads), 64), 1024)
-        shared = (tables, batch, np.zeros(COUNTERS, np.int64), failing, pacing, selections, task_pages)
+        task_pages = min(max(tables.page_count // (32 * threads), 64), 1024) * (8 if sampling else 1)
+        counters = np.zeros(COUNTERS, np.int64)
+        shared = (tables, batch, counters, *matches, selections, task_pages, matching, sampling)
         if threads > 1:
             self._call_helpers(threads - 1, batch, shared)
         self._work(batch, shared)

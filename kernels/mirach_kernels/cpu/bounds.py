@@ -35,19 +35,35 @@ def best_value(products: np.ndarray, tile: int, group: np.record, peak: Any) -> 
 
 
 @inlined
-def gated_value(products: np.ndarray, tile: int, group: np.record, peak: Any) -> Any:
-    """The group's own mixture. That of all groups lies between theirs."""
+def gated_sums(products: np.ndarray, tile: int, group: np.record, peak: Any) -> Any:
+    """One group's softmax, undivided: its top logit, weighted values, weights, and largest |value|."""
     logits = _scaled(products, tile + GROUP_PRODUCTS, group, COLUMNS)
     for column in range(COLUMNS):
         logit = multiply_add(logits[column], peak, group.bound_biases[column])
         logits = tuple_setitem(logits, column, logit)
     top, values = _largest(logits), _scaled(products, tile, group, 0)
-    total = weight = splat(np.float32(0))
+    total = weight = size = splat(np.float32(0))
     for column in range(COLUMNS):
         gate = _exp2(logits[column] - top)
         total, weight = multiply_add(gate, values[column], total), weight + gate
-    gate_error = multiply_add(multiply_add(peak, group.key_reach, group.bias_reach), 2e-6, 2.5e-4)
-    return minimum((total / weight + gate_error * group.value_reach) * peak, np.inf)  # NaN becomes infinity
+        size = maximum(size, magnitude(values[column]))
+    return top, total, weight, size
+
+
+@inlined
+def merged_sums(left: Any, right: Any) -> Any:
+    top = maximum(left[0], right[0])
+    left_share, right_share = _exp2(left[0] - top), _exp2(right[0] - top)
+    total = multiply_add(left_share, left[1], right_share * right[1])
+    return top, total, multiply_add(left_share, left[2], right_share * right[2]), maximum(left[3], right[3])
+
+
+@inlined
+def gated_value(sums: Any, group: np.record, peak: Any) -> Any:
+    """The mixture of all groups up to this one."""
+    _, total, weight, size = sums
+    gate_error = multiply_add(multiply_add(peak, group.key_reach, group.bias_reach), 2e-6, 5e-4)
+    return minimum(multiply_add(gate_error, size, total / weight) * peak, np.inf)  # NaN becomes infinity
 
 
 @inlined

@@ -8,6 +8,7 @@ from numba import int32, int64, uint64
 from mirach_kernels.batch import NO_PROGRAM, Batch
 from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.gathers import append_slots, page_bits, prefetch
+from mirach_kernels.cpu.guesses import sampled_slots
 from mirach_kernels.tables import PAGE_SLOTS, SEGMENT_ITEMS, Tables
 
 LIST_SLOTS = 8192
@@ -65,6 +66,7 @@ def list_targeted(
     page: int,
     end_page: int,
     enough: int,
+    sampling: bool,
     slots: np.ndarray,
 ) -> tuple[int, int]:
     """Lists serving ads whose own targeting holds, until there are enough. Returns (count, next page)."""
@@ -73,6 +75,8 @@ def list_targeted(
         header = pages[uint64(page)]
         segment_word = first_word + header.segment * (SEGMENT_ITEMS // 32)
         passing = header.serving & ~page_bits(failing, segment_word, expressions, page * PAGE_SLOTS)
+        if sampling:
+            passing &= sampled_slots(page)
         count = append_slots(slots, count, page * PAGE_SLOTS, passing)
         page += 1
     return count, page

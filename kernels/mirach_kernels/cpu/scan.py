@@ -15,12 +15,13 @@ from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.eligibility import Queue
 from mirach_kernels.cpu.gathers import prefetch
 from mirach_kernels.cpu.lanes import LANES
-from mirach_kernels.cpu.score import GROUPS, Experts, exact_scores, group_count
+from mirach_kernels.cpu.score import GROUPS, Experts, exact_scores, group_count, paced_price
 from mirach_kernels.cpu.selection import FIRST, LOCK, STATE_COLUMNS, Selections, offer
-from mirach_kernels.cpu.sift import ENOUGH, LIMIT, NEXT, Sieve, fetch_ahead, sift
+from mirach_kernels.cpu.sift import ENOUGH, LIMIT, NEXT, Sieve, fetch_ahead, pass_on, sift
 from mirach_kernels.tables import Tables
 
 _LEAD = 64  # more would push ads out of the first-level cache before their turn
+_TRIAL, _WORTHWHILE = 256, 0.55  # the first stage is left out if more than this share of the ads pass it
 
 
 class Stages(NamedTuple):
@@ -29,7 +30,8 @@ class Stages(NamedTuple):
     relevance: np.ndarray  # float64 [QUEUE_ROOM]
     ecpm: np.ndarray  # float64 [QUEUE_ROOM]
     offered: np.ndarray  # CANDIDATE [QUEUE_ROOM]
-    bars: np.ndarray  # these four as in a `Sieve`
+    bars: np.ndarray  # these five as in a `Sieve`
+    tie: np.ndarray
     fetching: np.ndarray
     fields: np.ndarray
     places: np.ndarray
@@ -49,45 +51,58 @@ def scan(
     stages: Stages,
     selections: Selections,
 ) -> None:
-    user, vectors, slots = batch.users[number], tables.vectors, eligible.slots
+    user, slots = batch.users[number], eligible.slots
     groups, bars = (
         experts.groups[number * GROUPS :][: group_count(user)],
         stages.bars[: user.end_path - user.first_path],
     )
     scratch = stages.fetching, experts.products, stages.fields, stages.places
-    sieve = Sieve(vectors, tables.scoring, groups, experts.weights, bars, controlled, slots, *scratch)
+    sieve = Sieve(tables, groups, experts.weights, bars, stages.tie, controlled, slots, *scratch)
     sieve.fetching[NEXT], sieve.fetching[LIMIT] = 0, min(_LEAD, count)
     while sieve.fetching[NEXT] < sieve.fetching[LIMIT]:
         fetch_ahead(sieve)
     for at in range(count, count + LANES):
         slots[uint64(at)] = slots[0]
 
-    _read_bars(batch, user, selections, bars)
-    first = promising = sifted = close = 0
+    has_bars = _read_bars(batch, user, selections, sieve)
+    first = promising = sifted = close = tried = passed = 0
     while first < count or sifted < promising:
         was_close = close
-        if user.experts == 1:  # the best value is the only one
-            first, close = sift(sieve, False, eligible, first, count, _LEAD, stages.close, close)
-        elif sifted < promising:
+        if sifted < promising:
             sifted, close = sift(sieve, True, stages.promising, sifted, promising, 0, stages.close, close)
+        elif not has_bars:
+            first, close = pass_on(sieve, eligible, first, count, _LEAD, stages.close, close)
+        elif user.experts == 1:  # the best value is the only one
+            first, close = sift(sieve, False, eligible, first, count, _LEAD, stages.close, close)
+        elif tried >= _TRIAL and passed > _WORTHWHILE * tried:
+            first, close = sift(sieve, True, eligible, first, count, _LEAD, stages.close, close)
         else:
+            tried, sifted = tried - first, 0
             first, promising = sift(sieve, False, eligible, first, count, _LEAD, stages.promising, 0)
-            sifted = 0
+            tried, passed = tried + first, passed + promising
         for at in range(was_close, close):
             prefetch(tables.ids, stages.close.slots[uint64(at)])
         if close >= ENOUGH or (close and first == count and sifted == promising):
             _settle(tables, batch, user, groups, experts, controlled, stages, close, selections)
-            _read_bars(batch, user, selections, bars)
-            close = 0
+            has_bars, close = _read_bars(batch, user, selections, sieve), 0
 
 
 @inlined
-def _read_bars(batch: Batch, user: np.record, selections: Selections, bars: np.ndarray) -> None:
-    """Without the lock: a bar only rises, so an old one is safe."""
+def _read_bars(batch: Batch, user: np.record, selections: Selections, sieve: Sieve) -> bool:
+    """Whether they can rule anything out. A bar only rises, so an old one is safe."""
+    sieve.tie[0] = sieve.tie[1] = np.inf
+    has_bars = False
     for number in range(user.first_path, user.end_path):
-        path, bar = batch.paths[number], selections.candidates[selections.state[number, FIRST] - 1].score
-        bars[number - user.first_path, 0] = bar if path.by_relevance else -np.inf
-        bars[number - user.first_path, 1] = path.floor if path.by_relevance or bar < path.floor else bar
+        path, bars = batch.paths[number], sieve.bars[number - user.first_path]
+        bar = selections.candidates[selections.state[number, FIRST] - 1]
+        lock(selections.state, number * STATE_COLUMNS + LOCK)
+        score, relevance = bar.score, bar.relevance
+        exchange(selections.state, number * STATE_COLUMNS + LOCK, 0)
+        bars[0] = score if path.by_relevance else -np.inf
+        bars[1] = path.floor if path.by_relevance or score < path.floor else score
+        sieve.tie[0], sieve.tie[1] = min(sieve.tie[0], score), min(sieve.tie[1], relevance)
+        has_bars |= score > -np.inf or path.floor > 0
+    return has_bars
 
 
 @kernel
@@ -108,12 +123,9 @@ def _settle(
         exact_scores(tables, groups, experts, slots, first, columns)
         for lane in range(LANES):
             at = uint64(first + lane)
-            price = tables.scoring[slots[at]].price
-            pacing = (
-                tables.campaigns[tables.controls[slots[at]].campaign].pacing if tables.has_controls else 1.0
-            )
+            price = paced_price(tables, slots[at])
             p = 1.0 if math.copysign(1.0, price) < 0 else columns[LANES + lane]
-            relevance[at], ecpm[at] = columns[lane], pacing * abs(price) * p
+            relevance[at], ecpm[at] = columns[lane], abs(price) * p
 
     for number in range(user.first_path, user.end_path):
         path, bar = batch.paths[number], selections.candidates[selections.state[number, FIRST] - 1].score

@@ -34,8 +34,7 @@ GROUP = np.dtype(
         ("corrections", "i4", 2 * COLUMNS),  # for VECTOR_OFFSET
         ("bound_scales", "f4", 2 * COLUMNS),  # the keys' and their biases are for powers of two
         ("bound_biases", "f4", COLUMNS),
-        ("value_reach", "f4"),  # no value passes this times the ad's peak
-        ("key_reach", "f4"),
+        ("key_reach", "f4"),  # no key's product, up to this group, passes this times the ad's peak
         ("bias_reach", "f4"),
         ("slack", "f4"),  # added to every bound
         ("first_weight", "i8"),
@@ -60,10 +59,10 @@ def group_count(user: np.record) -> int:
 def pack_experts(batch: Batch, number: int, offset: int, experts: Experts) -> None:
     user, dim = batch.users[number], batch.experts.shape[1]
     steps, groups = (dim + STEP_DIMS - 1) // STEP_DIMS, experts.groups[number * GROUPS :][: group_count(user)]
+    key_reach = bias_reach = 0.0
     for index in range(len(groups)):
         group = groups[index]
         group.first_weight, group.slack = (number * GROUPS + index) * steps * STEP_WEIGHTS, 1e-6
-        group.value_reach = group.key_reach = group.bias_reach = 0
         for column in range(2 * COLUMNS):
             is_padding = index * COLUMNS + column % COLUMNS >= user.experts
             expert = index * COLUMNS + (0 if is_padding else column % COLUMNS)
@@ -80,22 +79,14 @@ def pack_experts(batch: Batch, number: int, offset: int, experts: Experts) -> No
             )
             group.corrections[column], group.scales[column] = -offset * total, scale
             if column < COLUMNS:
-                group.bound_scales[column], group.value_reach = (
-                    scale,
-                    max(group.value_reach, 127 * size * scale),
-                )
-                group.biases[column], group.bias_reach = (
-                    -np.inf if is_padding else bias,
-                    max(group.bias_reach, 2 * abs(bias)),
-                )
+                group.bound_scales[column], bias_reach = scale, max(bias_reach, 2 * abs(bias))
+                group.biases[column] = -np.inf if is_padding else bias
                 group.bound_biases[column] = group.biases[column] / _LN2
             else:
-                group.bound_scales[column], group.key_reach = (
-                    scale / _LN2,
-                    max(group.key_reach, 254 * size * scale),
-                )
+                group.bound_scales[column], key_reach = scale / _LN2, max(key_reach, 254 * size * scale)
             if not (scale == 0 or 1e-30 < scale < 1e30):
                 groups[0].slack = np.inf  # float32 cannot hold the bounds, so every ad is scored exactly
+        group.key_reach, group.bias_reach = key_reach, bias_reach
 
 
 @kernel
@@ -126,6 +117,13 @@ def exact_scores(
     relevance = total / weight + bias
     store(out, 0, relevance)
     store(out, LANES, splat(1.0) / (_exp(relevance * -1.0) + 1.0))
+
+
+@inlined
+def paced_price(tables: Tables, slot: int) -> float:
+    """Signed, like the price."""
+    pacing = tables.campaigns[tables.controls[slot].campaign].pacing if tables.has_controls else 1.0
+    return pacing * tables.scoring[slot].price
 
 
 @inlined

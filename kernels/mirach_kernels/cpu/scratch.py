@@ -12,7 +12,7 @@ from mirach_kernels.cpu.lanes import LANES
 from mirach_kernels.cpu.match import CURSOR, REGISTER_WORDS
 from mirach_kernels.cpu.scan import Stages
 from mirach_kernels.cpu.score import GROUP, GROUPS, Experts
-from mirach_kernels.cpu.sift import QUEUE_ROOM, STRETCH
+from mirach_kernels.cpu.sift import FIELDS, QUEUE_ROOM, STRETCH
 from mirach_kernels.tables import allocate
 
 
@@ -37,12 +37,13 @@ def new_scratch(steps: int, users: int, dim: int) -> Scratch:
             promising=_queue(QUEUE_ROOM),
             close=_queue(QUEUE_ROOM),
             fetching=np.zeros(2, np.int64),
-            fields=allocate(3 * STRETCH, np.float32),
+            fields=allocate(FIELDS, np.float32),
             places=np.zeros(2 * STRETCH, np.uint32),
             relevance=np.zeros(QUEUE_ROOM),
             ecpm=np.zeros(QUEUE_ROOM),
             offered=np.zeros(QUEUE_ROOM, CANDIDATE),
             bars=np.zeros((PATHS_PER_USER, 2), np.float32),
+            tie=np.zeros(2),
             columns=allocate(GROUPS * 2 * isa.COLUMNS * LANES, np.float64),
             stack=np.zeros(128, np.int64),
         ),

@@ -2,6 +2,8 @@
 
 Threads claim the tasks of a phase one by one, and wait only for tasks that others have begun. So the caller
 can do everything alone, and a thread that comes late finds nothing to do.
+
+Without `matching`, `failing` and `pacing` are an earlier search's. With `sampling`, few of the slots count.
 """
 
 import zlib
@@ -63,6 +65,7 @@ def _scan_pages(
     scratch: Scratch,
     first_page: int,
     end_page: int,
+    sampling: bool,
 ) -> None:
     """The first user's listing sets a stretch of pages, and the others follow while it is in the cache."""
     experts, listing, stages = scratch.experts, scratch.listing, scratch.stages
@@ -79,7 +82,7 @@ def _scan_pages(
             while page < stretch_end:
                 first_word = batch.programs[user.program].first_word
                 count, page = list_targeted(
-                    tables, failing, first_word, page, stretch_end, enough, listing.ads.slots
+                    tables, failing, first_word, page, stretch_end, enough, sampling, listing.ads.slots
                 )
                 if number == 0:
                     stretch_end = page
@@ -122,12 +125,14 @@ def _compile() -> Any:
         pacing: np.ndarray,
         selections: Selections,
         task_pages: int,
+        matching: bool,
+        sampling: bool,
         scratch: Scratch,
     ) -> int:
         users, programs, blocks = len(batch.users), len(batch.programs), 0
         for number in range(users):
             pack_experts(batch, number, offset, scratch.experts)
-        for number in range(programs):
+        for number in range(programs if matching else 0):
             open_cursors(tables, batch, batch.programs[number], scratch.cursors)
             blocks = max(blocks, -(-batch.programs[number].words // BLOCK_WORDS))
 
@@ -138,7 +143,7 @@ def _compile() -> Any:
                 match_block(tables, batch, program, first_word, scratch.registers, scratch.cursors, failing)
             task = _finish_and_claim(counters, _MATCH, blocks * programs)
 
-        tasks = -(-tables.campaign_count // _TASK_CAMPAIGNS) * users
+        tasks = -(-tables.campaign_count // _TASK_CAMPAIGNS) * users * matching
         task = _claim(counters, _PACE, tasks)
         while task >= 0:
             user, first = batch.users[task % users], task // users * _TASK_CAMPAIGNS
@@ -151,7 +156,7 @@ def _compile() -> Any:
         task = _claim(counters, _SCAN, tasks)
         while task >= 0:
             first, end = task * task_pages, min((task + 1) * task_pages, tables.page_count)
-            _scan_pages(tables, batch, failing, pacing, selections, scratch, first, end)
+            _scan_pages(tables, batch, failing, pacing, selections, scratch, first, end, sampling)
             task = _finish_and_claim(counters, _SCAN, tasks)
 
         task = _claim(counters, _FINISH, len(batch.paths))

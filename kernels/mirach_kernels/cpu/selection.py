@@ -25,7 +25,7 @@ class Selections(NamedTuple):
     tallies: np.ndarray  # TALLY: for each capped path, a hash table of the advertisers that were kept
 
 
-def new_selections(paths: np.ndarray) -> Selections:
+def new_selections(paths: np.ndarray, guessed_bars: dict[int, np.void]) -> Selections:
     state, bars, used, tallies = [], [], 0, 0
     for *_, k, cap, _, counts, _, bar_score, bar_relevance, bar_id in paths.tolist():
         room, tally_room = k + max(k, 32), 4 << k.bit_length() - 1 if cap and k else 1
@@ -35,8 +35,8 @@ def new_selections(paths: np.ndarray) -> Selections:
         )
         used, tallies = used + 1 + room, tallies + tally_room
     candidates = np.empty(used, CANDIDATE)
-    for place, bar in bars:
-        candidates[place] = bar
+    for number, (place, bar) in enumerate(bars):
+        candidates[place] = guessed_bars.get(number, bar)
     return Selections(np.array(state), candidates, np.zeros(tallies, TALLY))
 
 

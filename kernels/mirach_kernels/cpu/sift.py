@@ -1,36 +1,39 @@
 """Passes on the ads whose upper bound reaches the bar of one of their paths."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64, uint64
 
-from mirach_kernels.cpu.bounds import best_value, gated_value, relevance_and_ecpm
+from mirach_kernels.cpu.bounds import best_value, gated_sums, gated_value, merged_sums, relevance_and_ecpm
 from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.dots import TILE, value_and_key_dots, value_dots
 from mirach_kernels.cpu.eligibility import Queue
 from mirach_kernels.cpu.gathers import append_slots, prefetch, scoring_fields
 from mirach_kernels.cpu.lanes import ALL_LANES, LANES, below, load, maximum, store
+from mirach_kernels.cpu.score import paced_price
+from mirach_kernels.tables import Tables
 
 FETCH_ADS = 8
 NEXT, LIMIT = range(2)
 STRETCH = 64  # ads at a time, a bit each in one word
 ENOUGH = 64
 QUEUE_ROOM = ENOUGH + 2 * STRETCH
-_BIAS, _PRICE, _VALUE = range(0, 3 * STRETCH, STRETCH)
+FIELDS = 7 * STRETCH
+_BIAS, _PRICE, _VALUE, _TOP, _TOTAL, _WEIGHT, _SIZE = range(0, FIELDS, STRETCH)
 
 
 class Sieve(NamedTuple):
-    vectors: np.ndarray
-    scoring: np.ndarray
+    tables: Tables
     groups: np.ndarray  # the user's
     weights: np.ndarray
     bars: np.ndarray  # float32 [the user's paths, 2]: the least relevance and eCPM that could still win
+    tie: np.ndarray  # float64 [2]: the lowest score and the lowest relevance among the paths' exact bars
     controlled: bool  # if not, a queue has only slots, and every ad is eligible on every path
     eligible: np.ndarray  # the slots that `fetch_ahead` goes through
     fetching: np.ndarray  # int64: its NEXT place there, and its LIMIT
     products: np.ndarray  # int32 [STRETCH / LANES * TILE]
-    fields: np.ndarray  # float32 [3 * STRETCH]
+    fields: np.ndarray  # float32 [FIELDS]
     places: np.ndarray  # uint32 [2 * STRETCH]
 
 
@@ -53,6 +56,25 @@ def sift(
 
 
 @inlined
+def pass_on(
+    sieve: Sieve, source: Queue, first: int, end: int, lead: int, out: Queue, used: int
+) -> tuple[int, int]:
+    """Like `sift`, for when there is no bar to sift by."""
+    count = min(STRETCH, end - first)
+    sieve.fetching[LIMIT] = min(first + STRETCH + lead, end)
+    for at in range(count):
+        if at % FETCH_ADS == 0:
+            fetch_ahead(sieve)
+        _copy(source, uint64(first + at), out, uint64(used + at))
+    return first + count, used + count
+
+
+@inlined
+def _copy(source: Queue, at: int, out: Queue, to: int) -> None:
+    out.slots[to], out.paths[to], out.pacing[to] = source.slots[at], source.paths[at], source.pacing[at]
+
+
+@inlined
 def _bound_values(sieve: Sieve, gated: bool, index: int, slots: np.ndarray, first: int, count: int) -> None:
     """Each step is a short loop of its own, whose rounds the processor can overlap."""
     group, fields, products = sieve.groups[index], sieve.fields, sieve.products
@@ -62,25 +84,50 @@ def _bound_values(sieve: Sieve, gated: bool, index: int, slots: np.ndarray, firs
         if gated:
             fetch_ahead(sieve)
             value_and_key_dots(
-                sieve.vectors, slots, first + at, sieve.weights, group.first_weight, products, tile
+                sieve.tables.vectors, slots, first + at, sieve.weights, group.first_weight, products, tile
             )
         else:
-            value_dots(sieve.vectors, slots, first + at, sieve.weights, group.first_weight, products, tile)
+            value_dots(
+                sieve.tables.vectors, slots, first + at, sieve.weights, group.first_weight, products, tile
+            )
     for at in range(0, count, LANES):
         fetch_ahead(sieve)
-        tile, (peak, bias, price) = at * (TILE // LANES), scoring_fields(sieve.scoring, slots, first + at)
-        value = gated_value(products, tile, group, peak) if gated else best_value(products, tile, group, peak)
-        store(fields, _VALUE + at, maximum(load(fields, _VALUE + at), value) if index else value)
+        tile, (peak, bias, price) = (
+            at * (TILE // LANES),
+            scoring_fields(sieve.tables.scoring, slots, first + at),
+        )
+        if gated:
+            sums = gated_sums(products, tile, group, peak)
+            if len(sieve.groups) > 1:
+                sums = _with_earlier_groups(fields, at, index, sums)
+            store(fields, _VALUE + at, gated_value(sums, group, peak))
+        else:
+            value = best_value(products, tile, group, peak)
+            store(fields, _VALUE + at, maximum(load(fields, _VALUE + at), value) if index else value)
         store(fields, _BIAS + at, bias)
         store(fields, _PRICE + at, price)
 
 
 @inlined
+def _with_earlier_groups(fields: np.ndarray, at: int, index: int, sums: Any) -> Any:
+    places = _TOP + at, _TOTAL + at, _WEIGHT + at, _SIZE + at
+    if index:
+        top, total, weight, size = places
+        earlier = load(fields, top), load(fields, total), load(fields, weight), load(fields, size)
+        return merged_sums(earlier, sums)
+    for part in range(4):
+        store(fields, places[part], sums[part])
+    return sums
+
+
+@inlined
 def _keep_reaching(sieve: Sieve, source: Queue, first: int, count: int, out: Queue, used: int) -> int:
     fields, places, bars, slack = sieve.fields, sieve.places, sieve.bars, sieve.groups[0].slack
+    per_mille = 0
     for at in range(0, count, LANES):
         value, bias, price = load(fields, _VALUE + at), load(fields, _BIAS + at), load(fields, _PRICE + at)
         relevance, ecpm = relevance_and_ecpm(value, bias, price, slack)
+        per_mille |= below(price, 0.0) << at
         store(fields, _VALUE + at, relevance)
         store(
             fields,
@@ -99,29 +146,38 @@ def _keep_reaching(sieve: Sieve, source: Queue, first: int, count: int, out: Que
                 else ALL_LANES
             )
             alive |= (on_path & ~lost) << at
-    kept = append_slots(places, 0, first, uint64(alive if count == STRETCH else alive & (1 << count) - 1))
+    alive = alive if count == STRETCH else alive & (1 << count) - 1
+    if alive & per_mille:
+        alive &= ~_losing_ties(sieve, source.slots, first, alive & per_mille)
+    kept = append_slots(places, 0, first, uint64(alive))
     for index in range(uint64(kept)):
-        place, to = places[index], uint64(used) + index
-        out.slots[to], out.paths[to], out.pacing[to] = (
-            source.slots[place],
-            source.paths[place],
-            source.pacing[place],
-        )
+        _copy(source, uint64(places[index]), out, uint64(used) + index)
     return used + kept
+
+
+@inlined
+def _losing_ties(sieve: Sieve, slots: np.ndarray, first: int, per_mille: int) -> int:
+    """Many CPM bids are equal, which float32 cannot confirm. Relevance decides among them."""
+    losing, score, relevance = 0, sieve.tie[0], sieve.tie[1]
+    for index in range(uint64(append_slots(sieve.places, 0, 0, uint64(per_mille)))):
+        at = int64(sieve.places[index])
+        ecpm = -paced_price(sieve.tables, slots[uint64(first + at)])
+        losing |= int64((ecpm <= score) & (sieve.fields[uint64(_VALUE + at)] < relevance)) << at
+    return losing
 
 
 @inlined
 def fetch_ahead(sieve: Sieve) -> None:
     """Begins to load a few more eligible ads. Every loop does this, so that memory is never idle."""
-    at, slots, dim = sieve.fetching[NEXT], sieve.eligible, sieve.vectors.shape[1]
+    at, slots, dim = sieve.fetching[NEXT], sieve.eligible, sieve.tables.vectors.shape[1]
     if at >= sieve.fetching[LIMIT]:
         return
     sieve.fetching[NEXT] = at + FETCH_ADS
     for ad in range(FETCH_ADS):
         slot = slots[uint64(at + ad)]
-        prefetch(sieve.scoring, slot)
-        prefetch(sieve.vectors, slot * dim)
-        prefetch(sieve.vectors, slot * dim + dim - 1)
+        prefetch(sieve.tables.scoring, slot)
+        prefetch(sieve.tables.vectors, slot * dim)
+        prefetch(sieve.tables.vectors, slot * dim + dim - 1)
     for offset in range(64, dim - 1 if dim & 63 else dim - 64, 64):
         for ad in range(FETCH_ADS):
-            prefetch(sieve.vectors, slots[uint64(at + ad)] * dim + offset)
+            prefetch(sieve.tables.vectors, slots[uint64(at + ad)] * dim + offset)
