@@ -28,12 +28,12 @@ def run(report: Report, smoke: bool, seed: int) -> str:
     campaigns = workload.ads // ADS_PER_CAMPAIGN
     bare, index = (Index(workload.dim, workload.attributes | ATTRIBUTES, LABELS, "cpu", 1) for _ in range(2))
     loaded(bare, workload.tables())
-    loaded(index, _with_controls(workload, campaigns, random))
-    if rejected := index.apply(_campaign(number, random) for number in range(campaigns)).rejected:
+    loaded(index, with_controls(workload, campaigns, random))
+    if rejected := index.apply(campaign_record(number, random) for number in range(campaigns)).rejected:
         raise ValueError(rejected[0].reason)
 
-    plain = [_located(workload.request(number)) for number in range(10 if smoke else 100)]
-    controlled = [request | _controls(workload.ads, campaigns, random) for request in plain]
+    plain = [located(workload.request(number)) for number in range(10 if smoke else 100)]
+    controlled = [request | all_controls(workload.ads, campaigns, random) for request in plain]
     placements = {f"{width}": {"filter": f"width not in [{width}]", "floor": width / 100} for width in WIDTHS}
     one_path, four_paths = (dict(itertools.islice(placements.items(), count)) for count in (1, 4))
     own_experts = {name: {"experts": plain[at]["experts"]} for at, name in enumerate(placements)}
@@ -82,7 +82,7 @@ def run(report: Report, smoke: bool, seed: int) -> str:
     )
 
 
-def _with_controls(workload: Workload, campaigns: int, random: np.random.Generator) -> Iterator[pa.Table]:
+def with_controls(workload: Workload, campaigns: int, random: np.random.Generator) -> Iterator[pa.Table]:
     """Every ad has a campaign, an advertiser and labels, and a fifth have flights of their own."""
     for table in workload.tables():
         count = len(table)
@@ -101,7 +101,7 @@ def _with_controls(workload: Workload, campaigns: int, random: np.random.Generat
         yield pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
 
 
-def _campaign(number: int, random: np.random.Generator) -> Json:
+def campaign_record(number: int, random: np.random.Generator) -> Json:
     """Few are turned away, so that the controls do not save the work that they add."""
     lat, lon = random.uniform(30, 48), random.uniform(-120, -75)
     rules = [
@@ -121,12 +121,12 @@ def _campaign(number: int, random: np.random.Generator) -> Json:
     )
 
 
-def _located(request: Json) -> Json:
+def located(request: Json) -> Json:
     attributes = request["attributes"] | {"location": {"lat": 39.1, "lon": -94.6}}
     return request | {"attributes": attributes, "now": NOW, "time_zone": "America/Chicago"}
 
 
-def _controls(ads: int, campaigns: int, random: np.random.Generator) -> Json:
+def all_controls(ads: int, campaigns: int, random: np.random.Generator) -> Json:
     sizes = {
         "ads": (ads, 600),
         "campaigns": (campaigns, 300),

@@ -38,7 +38,7 @@ class RoaringIndex:
         def ads_with(clauses: np.ndarray) -> BitMap:
             has_one = np.zeros(len(expressions.shapes), bool)
             has_one[owners[clauses]] = True
-            return _bitmap(np.flatnonzero(has_one[text_of_ad]))
+            return bitmap_of(np.flatnonzero(has_one[text_of_ad]))
 
         required = (expressions.roles == 0) & ~expressions.negated
         self._attributes = [
@@ -53,7 +53,7 @@ class RoaringIndex:
             for role in range(1, ROLES)
         ]
         shape_of_ad = expressions.shapes[text_of_ad]
-        self._by_shape = [_bitmap(np.flatnonzero(shape_of_ad == shape)) for shape in range(len(SHAPES))]
+        self._by_shape = [bitmap_of(np.flatnonzero(shape_of_ad == shape)) for shape in range(len(SHAPES))]
 
     def match(self, attributes: Mapping[str, Any]) -> BitMap:
         if not self._attributes:
@@ -126,7 +126,7 @@ def _listings(expressions: Expressions, text_of_ad: np.ndarray, role: int) -> li
         postings = (ads[starts[term] : starts[term + 1]] for term in terms.tolist())
         if attribute < FIRST_INTEGER:
             listings.append(
-                dict(zip(term_texts().take(terms).to_pylist(), map(_bitmap, postings), strict=True))
+                dict(zip(term_texts().take(terms).to_pylist(), map(bitmap_of, postings), strict=True))
             )
         else:
             listings.append(_by_stretch((terms - first).tolist(), postings))
@@ -141,12 +141,12 @@ def _by_stretch(ranges: list[int], postings: Iterator[np.ndarray]) -> dict[Any, 
     stretches, inside = {}, _NONE
     for cut in range(len(_CUTS)):
         if cut in entering_or_leaving:
-            inside = inside ^ _bitmap(np.sort(np.concatenate(entering_or_leaving[cut])))
+            inside = inside ^ bitmap_of(np.sort(np.concatenate(entering_or_leaving[cut])))
         stretches[cut] = inside
     return stretches
 
 
-def _bitmap(ids: np.ndarray) -> BitMap:
+def bitmap_of(ids: np.ndarray) -> BitMap:
     return BitMap(array("I", ids.astype(np.uint32, copy=False).tobytes()))
 
 

@@ -13,7 +13,10 @@ _CHUNKS = (4_096, 16_384, 65_536)
 
 
 class TorchScorer:
-    """Ranks per-click ads by eCPM, on torch's own threads (`torch.set_num_threads`)."""
+    """Ranks per-click ads by eCPM, on torch's own threads (`torch.set_num_threads`).
+
+    With equal bids that is the order of relevance, which is also the order of equal CPM bids.
+    """
 
     def __init__(self, vectors: np.ndarray, bids: np.ndarray, biases: np.ndarray) -> None:
         self._codes, scales = _rounded(vectors)
@@ -43,6 +46,7 @@ class TorchScorer:
         """Keeps the fastest layout and chunk size, eager or compiled, and says which that was."""
         ways = {"eager, by column": _score_by_column, "eager, by row": _score_by_row}
         if compiled:
+            torch.compiler.reset()  # after a few shapes, torch would silently stop compiling
             ways |= {name.replace("eager", "compiled"): _compiled(score) for name, score in ways.items()}
         seconds = {}
         for name, chunk in itertools.product(ways, _CHUNKS):

@@ -47,9 +47,13 @@ class Corpus:
         index = Index(workload.dim, workload.attributes)
         for table in workload.tables():
             index.apply_table(table.set_column(0, "id", pyarrow.compute.add(table["id"], first_id)))
+        return cls.save(index, file)
+
+    @classmethod
+    def save(cls, index: Index, file: Path) -> "Corpus":
         with index.shard.snapshot() as arrays:
             np.savez(file, **arrays)
-        return cls(file, workload.ads, workload.dim, workload.attributes)
+        return cls(file, len(index), index.shard.spec.dim, index.attributes)
 
     def open(self, threads: int | None = None, backend: str = "cpu") -> Index:
         index = Index(self.dim, self.attributes, backend=backend, threads=threads)
