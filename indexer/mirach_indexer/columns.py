@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mirach_indexer import fields
 from mirach_indexer.encoder import BATCH_BYTES, BATCH_RECORDS, Encoded, Encoder
 from mirach_indexer.heads import PER_MILLE
 from mirach_protocol import rows
@@ -22,7 +23,7 @@ from mirach_protocol.replies import Rejection
 from mirach_protocol.scalars import ABSENT, EARLIEST_US, FLOAT32_MAX, LATEST_US, to_choice, to_time_us
 
 _FIELDS = {field for shape in SHAPES.values() for field in shape.__struct_fields__}
-_NOT_PLAIN = ("schedule", "features", "pacing", "context")
+_NOT_PLAIN = ("schedule", "pacing", "context")
 _CPM, _CPC, _CPA = range(len(BID_TYPES))
 
 
@@ -32,7 +33,7 @@ class _NotPlain(Exception):
 
 def encode_table(encoder: Encoder, table: pa.Table | pa.RecordBatch) -> Iterator[Encoded]:
     table = _checked(table)
-    text_bytes = table["targeting"].nbytes if "targeting" in table.schema.names else 0
+    text_bytes = sum(table[name].nbytes for name in ("targeting", "features") if name in table.schema.names)
     size = max(1, min(BATCH_RECORDS, BATCH_BYTES * len(table) // (text_bytes + 1)))
     for batch in table.to_batches(size):
         try:
@@ -92,7 +93,7 @@ def _in_microseconds(table: pa.Table) -> pa.Table:
 def _encode_plain(encoder: Encoder, batch: pa.RecordBatch) -> Encoded:
     given = {name: batch[name] for name in batch.schema.names if batch[name].null_count < len(batch)}
     _require(not given.keys() & _NOT_PLAIN)
-    _require(all(name in given and not given[name].null_count for name in ("id", "targeting", "embedding")))
+    _require(all(name in given and not given[name].null_count for name in ("id", "targeting", encoder.takes)))
 
     def numbers(name: str, default: float, *kinds: Callable[[pa.DataType], bool]) -> Any:
         if name not in given:
@@ -140,12 +141,14 @@ def _encode_plain(encoder: Encoder, batch: pa.RecordBatch) -> Encoded:
     heads["is_cpm"], heads["bias"] = bid_type == _CPM, bias
 
     labels = _labels(encoder, given.get("labels"), len(batch))
-    ads, errors = encoder.ad_rows(
-        heads, _texts(given["targeting"]), labels, _matrix(given["embedding"], encoder.spec.dim)
-    )
-    return Encoded(
-        rows.Rows(ads, reasons=errors), [Rejection(*pair) for pair in sorted(errors.items())], len(batch)
-    )
+    if encoder.takes == "features":
+        features = [fields.pack(each, "features") for each in _python_values(given["features"])]
+        matrix = np.zeros((len(batch), encoder.spec.dim), np.float32)
+    else:
+        features, matrix = [], _matrix(given["embedding"], encoder.spec.dim)
+    ads, errors = encoder.ad_rows(heads, _texts(given["targeting"]), labels, matrix)
+    rejected = [Rejection(*pair) for pair in sorted(errors.items())]
+    return Encoded(rows.Rows(ads, reasons=errors), rejected, len(batch), {"ad": range(len(batch))}, features)
 
 
 def _require(condition: Any) -> None:

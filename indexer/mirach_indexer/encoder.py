@@ -1,18 +1,21 @@
-"""Records to rows. Each record is checked in Python; expressions and vectors are then done as a batch."""
+"""Records to rows. Each record is checked in Python; expressions and vectors are then done as a batch.
 
-from collections.abc import Iterable, Iterator, Mapping
+Ads that carry features get blank vectors, for a `Tower` to fill.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mirach_indexer import heads
+from mirach_indexer import fields, heads
 from mirach_protocol import rows
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.facts import NO_FACTS, FactPacker
 from mirach_protocol.quantise import quantise
-from mirach_protocol.records import SHAPES, record_type
+from mirach_protocol.records import SHAPES, Ad, record_type
 from mirach_protocol.replies import Rejection
 from mirach_protocol.rows import AdRows, CampaignRows, Rows
 from mirach_protocol.schedules import schedule_clause
@@ -26,31 +29,37 @@ from mirach_protocol.vectors import not_finite, vector_bytes
 BATCH_RECORDS = 2048
 BATCH_BYTES = 1 << 20
 _ANYONE = b"true"
+Takes = Literal["embedding", "features", "either"]  # "either" only checks, for indexes of both kinds
+_Entry = tuple[int, tuple, bytes, bytes, bytes, bytes]  # position, head, targeting, labels, vector, fields
 
 
 class Encoded(NamedTuple):
     rows: Rows
     rejected: list[Rejection]
     records: int
+    # For a model, by row of ads or of deliveries:
+    positions: Mapping[str, Sequence[int]] = {}
+    features: Sequence[bytes] = ()
+    contents: Sequence[bytes] = ()
+    contexts: Sequence[bytes] = ()
 
 
 class _Draft:
     """A batch's records after their own checks. Nothing here refers to the caller's objects."""
 
     def __init__(self) -> None:
-        # position, head, targeting, labels, vector
-        self.entries: dict[str, list[tuple[int, tuple, bytes, bytes, bytes]]] = {kind: [] for kind in SHAPES}
+        self.entries: dict[str, list[_Entry]] = {kind: [] for kind in SHAPES}
         self.schedules: dict[int, list] = {}  # by position
         self.reasons: dict[int, str] = {}
         self.count = self.size = 0
 
 
 class Encoder:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, takes: Takes = "embedding") -> None:
+        self.spec, self.takes = spec, takes
         self.labels = FactPacker(spec.labels, "label")
         self._compiler = Compiler(spec.attributes, "attribute")
-        self._blank = _ANYONE, NO_FACTS, bytes(4 * spec.dim)
+        self._blank = _ANYONE, NO_FACTS, bytes(4 * spec.dim), b""
 
     def encode(self, records: Iterable[object]) -> Iterator[Encoded]:
         """In batches. An InvalidInput in place of a record, as for a line that is not JSON, is rejected."""
@@ -77,7 +86,7 @@ class Encoder:
             errors = (
                 dict.fromkeys(np.flatnonzero(~np.isfinite(peaks)).tolist(), not_finite("embedding")) | errors
             )
-        return AdRows(_refusing(ad_heads, errors), programs, labels, vectors, peaks), errors
+        return AdRows(refusing(ad_heads, errors), programs, labels, vectors, peaks), errors
 
     def _programs(self, texts: Blobs) -> tuple[Blobs, dict[int, str]]:
         programs, errors = self._compiler.compile_many(texts)
@@ -90,20 +99,26 @@ class Encoder:
                 raise data
             kind = record_type(data)
             draft.entries[kind].append(entry := self._entry(draft, kind, to_shape(data, SHAPES[kind])))
-            draft.size += len(entry[2]) + len(entry[3])
+            draft.size += len(entry[2]) + len(entry[3]) + len(entry[5])
         except InvalidInput as error:
             draft.reasons[position] = str(error)
             if kind and isinstance(data, Mapping) and (head := heads.rejected_head(data)):
+                if kind == "delivery":  # it does not serve, so there is nothing to stop
+                    head = (*head[:2], rows.REJECT, *head[3:])
                 draft.entries[kind].append((position, head + heads.EMPTY_TAILS[kind], *self._blank))
         draft.count += 1
 
-    def _entry(self, draft: _Draft, kind: str, record: Any) -> tuple[int, tuple, bytes, bytes, bytes]:
-        head, (_, labels, vector) = heads.common_head(record), self._blank
-        if record.deleted or kind == "delivery":
+    def _entry(self, draft: _Draft, kind: str, record: Any) -> _Entry:
+        head, (text, labels, vector, packed) = heads.common_head(record), self._blank
+        if record.deleted:
             return draft.count, head + heads.EMPTY_TAILS[kind], *self._blank
+        if kind == "delivery":
+            if self.takes != "embedding" and record.context is not None:
+                packed = fields.pack(record.context, "context")
+            return draft.count, head, text, labels, vector, packed
         if kind == "ad":
+            vector, packed = self._source_of(record)
             head += heads.ad_tail(record)
-            vector = vector_bytes(record.embedding, self.spec.dim, "embedding")
             labels = self.labels.pack(record.labels) if record.labels else labels
         else:
             head += heads.campaign_tail(record)
@@ -113,31 +128,48 @@ class Encoder:
             raise InvalidInput(f"targeting, {error}") from None
         if record.schedule is not None:
             draft.schedules[draft.count] = schedule_clause(record.schedule)
-        return draft.count, head, text, labels, vector
+        return draft.count, head, text, labels, vector, packed
+
+    def _source_of(self, ad: Ad) -> tuple[bytes, bytes]:
+        """Its vector and its features. An ad may carry both, for indexes with and without a model."""
+        if ad.features is not None and self.takes != "embedding":
+            return self._blank[2], fields.pack(ad.features, "features")
+        if self.takes == "features":
+            raise InvalidInput("features is required: this index has a model, which makes the embeddings")
+        if ad.embedding is not None:
+            return vector_bytes(ad.embedding, self.spec.dim, "embedding"), b""
+        if ad.features is not None:
+            raise InvalidInput("features: this index has no model; give the ad an embedding")
+        raise InvalidInput("embedding is required")
 
     def _finish(self, draft: _Draft) -> Encoded:
         ads, campaigns, deliveries, ad_reasons = None, None, None, {}
+        places: dict[str, Sequence[int]] = {}
+        features = contexts = tuple[bytes, ...]()
         if draft.entries["ad"]:
-            positions, fields, texts, labels, vectors = zip(*draft.entries["ad"], strict=True)
+            positions, tuples, texts, labels, vectors, features = zip(*draft.entries["ad"], strict=True)
+            places["ad"] = positions
             matrix = np.frombuffer(bytearray().join(vectors), np.float32).reshape(len(positions), -1)
             ads, errors = self.ad_rows(
-                np.array(list(fields), rows.AD), Blobs.of(texts), Blobs.of(labels), matrix
+                np.array(list(tuples), rows.AD), Blobs.of(texts), Blobs.of(labels), matrix
             )
             ads = replace(ads, targeting=_settled(draft, positions, ads.targeting, errors))
             refused = np.flatnonzero(ads.heads["action"] >= rows.STOP).tolist()
             ad_reasons = {row: draft.reasons[positions[row]] for row in refused}
         if draft.entries["campaign"]:
-            positions, fields, texts, _, _ = zip(*draft.entries["campaign"], strict=True)
+            positions, tuples, texts, *_ = zip(*draft.entries["campaign"], strict=True)
             programs, errors = self._programs(Blobs.of(texts))
-            campaign_heads = _refusing(np.array(list(fields), rows.CAMPAIGN), errors)
+            campaign_heads = refusing(np.array(list(tuples), rows.CAMPAIGN), errors)
             campaigns = CampaignRows(campaign_heads, _settled(draft, positions, programs, errors))
         if draft.entries["delivery"]:
-            deliveries = np.array([entry[1] for entry in draft.entries["delivery"]], rows.DELIVERY)
+            places["delivery"], tuples, *_, contexts = zip(*draft.entries["delivery"], strict=True)
+            deliveries = np.array(list(tuples), rows.DELIVERY)
         rejected = [Rejection(*pair) for pair in sorted(draft.reasons.items())]
-        return Encoded(Rows(ads, campaigns, deliveries, ad_reasons), rejected, draft.count)
+        all_rows = Rows(ads, campaigns, deliveries, ad_reasons)
+        return Encoded(all_rows, rejected, draft.count, places, features, (), contexts)
 
 
-def _refusing(row_heads: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+def refusing(row_heads: np.ndarray, errors: dict[int, str]) -> np.ndarray:
     if errors:
         refused = list(errors)
         row_heads["action"][refused] = np.where(row_heads["paused"][refused], rows.STOP, rows.REJECT)

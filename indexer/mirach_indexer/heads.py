@@ -37,10 +37,6 @@ def common_head(record: Record) -> tuple:
 
 
 def ad_tail(ad: Ad) -> tuple:
-    if ad.features is not None:
-        raise InvalidInput("features: this index has no model; give the ad an embedding")
-    if ad.embedding is None:
-        raise InvalidInput("embedding is required")
     bid = 1.0 if ad.bid is None else to_amount(ad.bid, "bid")
     bid_type = "cpc" if ad.bid_type is None else to_choice(ad.bid_type, "bid_type", BID_TYPES)
     rate = None if ad.conversion_rate is None else to_amount(ad.conversion_rate, "conversion_rate", most=1)

@@ -1,7 +1,7 @@
 """Records after the indexer's work: valid, compiled and quantised, one array a field."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -68,6 +68,18 @@ class CampaignRows(_Rows):
     targeting: Blobs
 
 
+class VectorRows(NamedTuple):
+    """What a model gives to distinct ads. It changes nothing else of them, and adds none."""
+
+    ids: np.ndarray
+    vectors: np.ndarray
+    peaks: np.ndarray
+    biases: np.ndarray
+
+    def not_finite(self) -> list[int]:
+        return np.flatnonzero(~(np.isfinite(self.peaks) & np.isfinite(self.biases))).tolist()
+
+
 @dataclass(frozen=True)
 class Rows:
     """A shard applies all of one at once. Rows of one type are in the order of their records."""
@@ -76,3 +88,4 @@ class Rows:
     campaigns: CampaignRows | None = None
     deliveries: np.ndarray | None = None  # DELIVERY
     reasons: dict[int, str] | None = None  # why, for each row of `ads` that is STOP or REJECT
+    vectors: VectorRows | None = None  # applied after `ads`

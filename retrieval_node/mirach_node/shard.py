@@ -1,7 +1,7 @@
 """One resident set of ads: rows go in, while any number of threads search it."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,14 +12,14 @@ from mirach_node.search.explainer import explain
 from mirach_node.search.questions import Asked, Checker, Question
 from mirach_node.search.searcher import Searcher, counting
 from mirach_node.search.users import require_fit, sign, with_experts
-from mirach_node.store.contents import Contents
+from mirach_node.store.contents import Contents, Judged
 from mirach_node.store.gate import Gate
 from mirach_node.store.interrupts import uninterrupted
 from mirach_node.store.state import flatten, unflatten
 from mirach_node.towers import Towers
 from mirach_protocol.replies import Explanation, KnownAd, Reply, Stats
 from mirach_protocol.requests import Request
-from mirach_protocol.rows import Rows
+from mirach_protocol.rows import Rows, VectorRows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
 
@@ -52,14 +52,17 @@ class Shard:
             self._contents.declare(spec)
             self.spec, self._checker = spec, Checker(spec)
 
-    def apply(self, rows: Rows) -> int:
+    def apply(self, rows: Rows, revise: Callable[[Judged], VectorRows | None] | None = None) -> int:
         """Returns how many rows were neither stale nor rejected.
 
         A search sees all of them or none. Searches wait meanwhile, so keep a batch to a few thousand.
+        `revise` learns which rows count, and gives the vectors that follow from them.
         """
         with self._writer:
             self._check_whole()
             judged = self._contents.judge(rows)
+            if revise:
+                judged = judged._replace(vectors=revise(judged))
             if judged.new_ads:
                 self._backend.reserve(judged.new_ads)
             with uninterrupted(), self._gate.writing():

@@ -1,15 +1,15 @@
 """The engine in this process: an encoder and a shard."""
 
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
-from mirach_indexer.encoder import Encoded, Encoder
+from mirach.holdings import Holdings
 from mirach_kernels.backend import open_backend
 from mirach_node.shard import Shard
 from mirach_protocol.errors import InvalidRequest
-from mirach_protocol.replies import ApplyReport, Explanation, Rejection, Reply, Stats
+from mirach_protocol.replies import ApplyReport, Explanation, Reply, Stats
 from mirach_protocol.requests import parse_ad_id, parse_request
 from mirach_protocol.spec import Spec, parse_spec, read_spec
 
@@ -36,8 +36,15 @@ class Index:
         return index
 
     def _open(self, spec: Spec, backend: str, threads: int | None) -> None:
-        self.shard, self._encoder = Shard(spec, open_backend(backend, threads)), Encoder(spec)
-        self._declaring = threading.Lock()
+        self.holdings = Holdings(spec, partial(open_backend, backend, threads))
+
+    @property
+    def shard(self) -> Shard:
+        return self.holdings.current.shard
+
+    @property
+    def model(self) -> Any:
+        return self.holdings.current.model
 
     def __len__(self) -> int:
         """Stored ads, serving or not."""
@@ -52,32 +59,17 @@ class Index:
         self, attributes: Mapping[str, str] | None = None, labels: Mapping[str, str] | None = None
     ) -> None:
         """Adds attributes and labels to a running index."""
-        with self._declaring:
-            spec = self.shard.spec.declaring(attributes, labels)
-            self.shard.declare(spec)
-            self._encoder = Encoder(spec)
+        self.holdings.declare(attributes, labels)
 
     def apply(self, records: Iterable[Mapping[str, Any]]) -> ApplyReport:
         """Applies records in order. An invalid one is rejected alone, and reported."""
         if isinstance(records, Mapping | str | bytes):
             raise TypeError("apply takes an iterable of records; put a single record in a list")
-        return self._apply(self._encoder.encode(records))
+        return self.holdings.apply(records)
 
     def apply_table(self, table: Any) -> ApplyReport:
         """Like `apply`, column-wise, for a pyarrow Table or RecordBatch with a record in each row."""
-        from mirach_indexer.columns import encode_table
-
-        return self._apply(encode_table(self._encoder, table))
-
-    def _apply(self, batches: Iterator[Encoded]) -> ApplyReport:
-        report, position = ApplyReport(), 0
-        for batch in batches:
-            applied = self.shard.apply(batch.rows)
-            report.applied += applied
-            report.stale += batch.records - len(batch.rejected) - applied
-            report.rejected += [Rejection(position + each.position, each.reason) for each in batch.rejected]
-            position += batch.records
-        return report
+        return self.holdings.apply_table(table)
 
     def search(self, request: Mapping[str, Any]) -> Reply:
         """Raises InvalidRequest."""

@@ -18,7 +18,7 @@ from mirach_node.store import slots as layout
 from mirach_node.store.growth import Aside, enlarged, roomy, with_room
 from mirach_node.store.slots import ADS, PAGES, SEED, SEGMENT, Slots
 from mirach_node.store.state import State, typed_like
-from mirach_protocol.rows import AdRows
+from mirach_protocol.rows import AdRows, VectorRows
 from mirach_protocol.scalars import ABSENT, EARLIEST_US, LATEST_US
 
 
@@ -97,6 +97,13 @@ class Ads:
         self._write("flights", slots, flights, controls["has_flight"].any())
         self._write("versions", slots, ~heads["version"], (heads["version"] != ABSENT).any())
 
+    def revise(self, rows: VectorRows) -> None:
+        is_stored = (slots := self.find(rows.ids)) >= 0
+        slots, scoring = slots[is_stored], self.columns["scoring"]
+        self.columns["vectors"][slots] = rows.vectors[is_stored].view(np.uint8) ^ VECTOR_OFFSET
+        scoring["peak"][slots], scoring["bias"][slots] = rows.peaks[is_stored], rows.biases[is_stored]
+        self.touched.append(slots)
+
     def remove(self, ids: np.ndarray) -> None:
         moves = np.empty((len(ids), 2), np.int64)
         layout.vacate(self.slots, np.array(ids, np.int64), moves)
@@ -123,7 +130,7 @@ class Ads:
         }
 
     def load(self, state: State) -> None:
-        self.slots, self.in_use = typed_like(self.slots, state["slots"]), set(state["columns"])
+        self.slots, self.in_use = typed_like(self.slots, state["slots"]), {"vectors", *state["columns"]}
         for name, column in self.columns.items():
             shape = (len(self.slots.ids), *column.shape[1:])
             saved = state["columns"].get(name)

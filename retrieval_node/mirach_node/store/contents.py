@@ -18,7 +18,7 @@ from mirach_node.store.state import State
 from mirach_node.store.tombstones import Tombstones
 from mirach_protocol.facts import NO_FACTS
 from mirach_protocol.replies import Stats
-from mirach_protocol.rows import AdRows, CampaignRows, Rows
+from mirach_protocol.rows import AdRows, CampaignRows, Rows, VectorRows
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.spec import Spec
 from mirach_protocol.versions import APPLIED, Verdict, judge
@@ -34,6 +34,8 @@ class Judged(NamedTuple):
     rows: Rows
     ads: tuple[Verdict, AdRows] | None
     campaigns: tuple[Verdict, CampaignRows] | None
+    deliveries: Verdict | None
+    vectors: VectorRows | None
     new_ads: int
 
 
@@ -60,14 +62,17 @@ class Contents:
             _with_winners(rows.campaigns, self._judge_campaigns(rows.campaigns)) if rows.campaigns else None
         )
         new_ads = np.count_nonzero(self.ads.find(ads[1].heads["id"]) < 0) if ads else 0
-        return Judged(rows, ads, campaigns, int(new_ads))
+        deliveries = None
+        if rows.deliveries is not None:
+            deliveries = judge(rows.deliveries, self.tombstones["delivery"].versions(rows.deliveries["id"]))
+        return Judged(rows, ads, campaigns, deliveries, rows.vectors, int(new_ads))
 
     def apply(self, judged: Judged) -> int:
         """Returns how many rows applied.
 
         Searches may run before and after the commits. All that they could notice happens in those, at once.
         """
-        rows, outcomes, commits = judged.rows, [], []
+        rows, outcomes, commits, changed = judged.rows, [], [], [_NONE]
         if rows.campaigns and judged.campaigns:
             commits.append(self._prepare_campaigns(rows.campaigns, *judged.campaigns))
             outcomes.append(judged.campaigns[0].outcomes)
@@ -75,15 +80,19 @@ class Contents:
             commits.append(self._prepare_ads(rows.ads, *judged.ads))
             outcomes.append(judged.ads[0].outcomes)
             self.rejections.note(rows.ads.heads, outcomes[-1], rows.reasons or {})
-        if rows.deliveries is not None:
-            # Only a model reads their context. Their versions still decide which are stale.
-            verdict = judge(rows.deliveries, self.tombstones["delivery"].versions(rows.deliveries["id"]))
-            self._remember(
-                "delivery", rows.deliveries, verdict, np.concatenate([verdict.upserts, verdict.deletes])
-            )
+            changed.append(rows.ads.heads["id"][outcomes[-1] == APPLIED])
+        if rows.deliveries is not None and (verdict := judged.deliveries):
+            chosen = np.concatenate([verdict.upserts, verdict.deletes])
+            self._remember("delivery", rows.deliveries, verdict, chosen)
+            changed.append(rows.deliveries["id"][chosen])
             outcomes.append(verdict.outcomes)
         for commit in commits:
             commit()
+        if judged.vectors:
+            self.ads.revise(judged.vectors)
+        if len(self.tombstones["delivery"]):  # a delivery's version lasts as long as its ad
+            ids = np.concatenate(changed)
+            self.tombstones["delivery"].renew(ids, self.ads.find(ids) >= 0)
         while self._unused:
             index, items = self._unused.pop()
             index.release(items)

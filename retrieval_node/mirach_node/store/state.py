@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from mirach_node.store.growth import enlarged
+
 STATE_VERSION = 1  # changes whenever what any part saves does
 State = dict[str, Any]
 _JSON = ".json"
@@ -35,6 +37,12 @@ def unflatten(arrays: dict[str, np.ndarray]) -> State:
             branch = branch.setdefault(parent, {})
         branch[name.removesuffix(_JSON)] = msgspec.json.decode(array.data) if name.endswith(_JSON) else array
     return state
+
+
+def without_vectors(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A copy that a shard of any `dim` can take over. Its ads' vectors are then still to be written."""
+    kept = (name for name in arrays if name != "ads/columns/vectors")
+    return {name: enlarged(arrays[name], len(arrays[name]), len(arrays[name])) for name in kept}
 
 
 def typed_like(template: Any, state: State) -> Any:

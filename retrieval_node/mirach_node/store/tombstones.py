@@ -46,6 +46,12 @@ class Tombstones:
         self._stones["version"][handles] = versions
         self._stones["expires_s"][handles] = self._clock() + self._retention_s
 
+    def renew(self, ids: np.ndarray, is_lasting: np.ndarray) -> None:
+        """Those that are remembered start their time again, or stay until they are renewed."""
+        known = self.versions(ids) != ABSENT
+        expiries_s = np.where(is_lasting[known], np.inf, self._clock() + self._retention_s)
+        self._stones["expires_s"][self._ids.find(number_keys(ids[known]))] = expiries_s
+
     def save(self) -> State:
         return {"ids": self._ids.save(), "stones": self._stones[: max(1, self._ids.handles)]}
 
