@@ -4,7 +4,7 @@ import csv
 import io
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Union
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,18 +13,22 @@ import pyarrow.parquet
 
 from mirach_protocol.errors import InvalidInput, unknown
 
-Source: TypeAlias = str | PathLike[str] | pa.Table | dict[str, Any]  # or a pandas or Polars data frame
+# Or a pandas or Polars data frame.
+Source: TypeAlias = Union[str, PathLike[str], "Table", pa.Table, dict[str, Any]]
 
 
 class Table:
     """A CSV file's cells stay text, so that `01234` keeps its zero and a long id is never rounded."""
 
+    name: str
     data: pa.Table
 
     def __init__(self, source: Source, role: str) -> None:
         self.name = str(source) if isinstance(source, str | PathLike) else role
         try:
-            if not isinstance(source, str | PathLike):
+            if isinstance(source, Table):
+                self.name, self.data = source.name, source.data
+            elif not isinstance(source, str | PathLike):
                 self.data = pa.table(source)
             elif Path(source).is_dir() or Path(source).suffix.lower() in (".parquet", ".pq"):
                 self.data = pyarrow.parquet.read_table(source)

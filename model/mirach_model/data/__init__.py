@@ -1,0 +1,1 @@
+"""From logs to examples, each with only what was known before its time."""

@@ -1,0 +1,101 @@
+"""Which events are examples, what their labels are, and which are held out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mirach_model.data.events import Events
+from mirach_model.data.recipe import Recipe
+from mirach_protocol.errors import InvalidInput
+
+TRAIN, VALIDATION, TEST = range(3)
+MIN_CLICKS = 20
+_ATTRIBUTION_US = 86_400 * 10**6
+_MISSES_A_CLICK = 3, 50, 200  # kept in each part, on average
+_FEWEST_MISSES = 20_000
+
+
+class Examples(NamedTuple):
+    """In order of time."""
+
+    rows: np.ndarray  # of the event log
+    clicked: np.ndarray
+    weights: np.ndarray  # above 1 where an unclicked impression stands for others that were left out
+    parts: np.ndarray  # TRAIN, VALIDATION or TEST
+
+    def take(self, chosen: np.ndarray) -> "Examples":
+        return Examples(*(each[chosen] for each in self))
+
+
+def find_examples(
+    events: Events, recipe: Recipe, cuts_us: list[int] | None = None
+) -> tuple[Examples, list[int]]:
+    """Also gives the times at which validation and test start, which `cuts_us` can fix beforehand."""
+    rows, clicked = _labelled(events)
+    if cuts_us is None and clicked.sum() < MIN_CLICKS:
+        raise InvalidInput(
+            f"{events.table.name}: {clicked.sum()} clicks; training needs at least {MIN_CLICKS}"
+        )
+    times_us = events.times_us[rows]
+    if recipe.split == "last":
+        cuts_us, parts = [], _by_last_clicks(events, rows, clicked)
+    else:
+        cuts_us = cuts_us or _cuts(times_us[clicked], recipe)
+        parts = np.searchsorted(cuts_us, times_us, "right")
+    weights = np.ones(len(rows), np.float32)
+    draws = np.random.default_rng(0).random(len(rows))
+    for part, ratio in enumerate(_MISSES_A_CLICK):
+        misses = (parts == part) & ~clicked
+        if (count := misses.sum()) > (most := max(ratio * clicked[parts == part].sum(), _FEWEST_MISSES)):
+            weights[misses] = (draws[misses] < most / count) * count / most
+    return Examples(rows, clicked, weights, parts).take(weights > 0), cuts_us
+
+
+def distinct_rows(events: Events, chosen: np.ndarray) -> np.ndarray:
+    """By user, ad and time, impressions first. A row that was logged twice counts once, as it does online."""
+    rows = np.flatnonzero(chosen)
+    keys = [each[rows] for each in (events.is_click, events.times_us, events.ads, events.owners)]
+    order = np.lexsort(keys)
+    is_new = np.ones(len(rows), bool)
+    is_new[1:] = np.any([np.diff(each[order]) != 0 for each in keys], axis=0)
+    return rows[order[is_new | _is_anonymous(events, rows[order])]]
+
+
+def _labelled(events: Events) -> tuple[np.ndarray, np.ndarray]:
+    """A click is credited to the user's latest impression of that ad within a day, and takes its time."""
+    rows = distinct_rows(events, events.is_click | events.is_impression)
+    clicked, shown = events.is_click[rows], events.is_impression[rows]
+    latest = np.maximum.accumulate(np.where(shown, np.arange(len(rows)), 0))
+    before = rows[latest]
+    is_credited = (
+        ~shown & shown[latest] & (events.times_us[rows] - events.times_us[before] <= _ATTRIBUTION_US)
+    )
+    is_credited &= (events.owners[rows] == events.owners[before]) & (events.ads[rows] == events.ads[before])
+    clicked[latest[is_credited]] = True
+    rows, clicked = rows[~is_credited], clicked[~is_credited]
+    order = np.lexsort((rows, events.times_us[rows]))
+    return rows[order], clicked[order]
+
+
+def _cuts(click_times_us: np.ndarray, recipe: Recipe) -> list[int]:
+    count = len(click_times_us)
+    tested, validated = round(count * recipe.test_share), max(round(count * recipe.validation_share), 1)
+    times_us = np.append(click_times_us, np.iinfo(np.int64).max)
+    test_us = times_us[count - tested]
+    # Where many clicks share a time, such as a date, validation starts that many before the first of them.
+    return [int(times_us[max(times_us.searchsorted(test_us) - validated, 0)]), int(test_us)]
+
+
+def _by_last_clicks(events: Events, rows: np.ndarray, clicked: np.ndarray) -> np.ndarray:
+    """Of each user with three clicks, the last is for test and the one before for validation."""
+    order = np.argsort(events.owners[rows], kind="stable")
+    owners, clicks = events.owners[rows][order], clicked[order]
+    totals = np.bincount(owners, clicks).astype(np.int64)
+    to_come = np.cumsum(totals)[owners] - np.cumsum(clicks) + clicks  # this example's own click included
+    parts = np.empty(len(rows), np.int64)
+    parts[order] = np.where(totals[owners] >= 3, np.clip(3 - to_come, TRAIN, TEST), TRAIN)
+    return np.where(_is_anonymous(events, rows), TRAIN, parts)
+
+
+def _is_anonymous(events: Events, rows: np.ndarray) -> np.ndarray:
+    return events.owners[rows] == (events.users.index(None) if None in events.users else -1)

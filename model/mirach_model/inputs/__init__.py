@@ -1,0 +1,1 @@
+"""Ads, users and delivery as a tower's arrays. Training and serving run this same code."""

@@ -1,0 +1,1 @@
+"""The network: an ad tower, a tower for each signal about the user, and the gate that joins them."""

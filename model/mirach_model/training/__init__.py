@@ -1,0 +1,1 @@
+"""Fitting the towers, then their calibration."""
