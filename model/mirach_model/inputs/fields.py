@@ -106,6 +106,6 @@ def _fault(item: Any) -> str | None:
     if isinstance(item, str):
         is_long = len(item) > MAX_CHARACTERS
         return f"{len(item):,} characters; the limit is {MAX_CHARACTERS:,}" if is_long else None
-    if item is not None and not isinstance(item, _SCALARS):
+    if item is not None and not issubclass(type(item), _SCALARS):
         return f"expected numbers, text, booleans or a list of those, got {shown(item)}"
     return None if item is None or -1e38 < item < 1e38 else f"expected a finite number, got {shown(item)}"
