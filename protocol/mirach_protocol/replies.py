@@ -99,6 +99,12 @@ class Explanation(msgspec.Struct, omit_defaults=True, repr_omit_defaults=True):
         return self.reason is Reason.SERVED
 
 
+def source_of(answer: Reply | Explanation) -> str:
+    """Its model, and whether that lacked the user's history, for people. Empty without a model."""
+    lack = f", without the user's history ({answer.without_history})" if answer.without_history else ""
+    return f"by {answer.model}{lack}" if answer.model else ""
+
+
 class Stats(msgspec.Struct):
     backend: str
     ads: int

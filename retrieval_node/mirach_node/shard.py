@@ -46,6 +46,10 @@ class Shard:
         with self._gate:
             return len(self._contents.ads)
 
+    def run_towers(self, towers: Towers) -> None:
+        """Before it serves, where its ads come from that model."""
+        self.model, self.towers = towers.name, towers
+
     def declare(self, spec: Spec) -> None:
         """Moves to a spec that has more attributes or labels."""
         with self._writer, self._gate.writing():

@@ -7,6 +7,7 @@ from datetime import timedelta
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from mirach_protocol.extras import install_advice
 from mirach_protocol.replies import WithoutHistory
 from mirach_protocol.requests import Experts, Path
 from mirach_protocol.scalars import EPOCH
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 
 STORE_TIMEOUT_S = 0.05
 _SHORTEST_WAIT_S = 0.002
-# A store that keeps failing is left alone for ten times as long as it last held the requests up.
-_FAILURES_BEFORE_REST, _REST_FACTOR = 3, 10
 _WARNING_INTERVAL_S = 10.0
 _log = logging.getLogger("mirach.towers")
 
@@ -26,10 +25,10 @@ _log = logging.getLogger("mirach.towers")
 def open_model(folder: str | PathLike[str]) -> Any:
     """Raises InvalidInput for a bad bundle. Only this imports torch."""
     try:
-        from mirach_model.bundle import load_model  # type: ignore[import-untyped, unused-ignore]
+        from mirach_model.bundle import load_model
     except ModuleNotFoundError as error:
-        advice = "in Mirach's checkout, run: pip install '.[model]'"
-        raise ModuleNotFoundError(f"a model needs {error.name}; {advice}", name=error.name) from None
+        error.msg = install_advice(error) or error.msg
+        raise
     return load_model(folder)
 
 
@@ -42,7 +41,7 @@ class Towers:
         self.name: str = model.name
         self._model, self._timeout_s = model, store_timeout_s
         self._reader = Reader(store or MemoryStore(), features=model.feature_configs)
-        self._failures, self._rests_until, self._quiet_until = 0, 0.0, 0.0
+        self._quiet_until = 0.0
         model.encode_users(self._reader.read_many([{}]))  # the first run is slow
 
     def experts(self, paths: Sequence[Path]) -> list[Experts]:
@@ -52,41 +51,26 @@ class Towers:
         return [made[_key(path)] if path.user else path.experts for path in paths]
 
     def _run(self, wanted: list[tuple[Path, User]]) -> list[Experts]:
-        rows = [_row(path, user) for path, user in wanted]
-        batch, unread = self._read(rows, min(user.deadline for _, user in wanted))
-        experts = [
-            Experts(values, keys, biases, self.name)
-            for values, keys, biases in zip(*self._model.encode_users(batch), strict=True)
-        ]
-        for at, (path, user) in enumerate(wanted):
-            if at in unread:
-                experts[at].without_history = WithoutHistory.STORE_UNAVAILABLE
-            elif path.withheld and user.id is not None:
-                experts[at].without_history = WithoutHistory.WITHHELD
+        rows, now = [_row(path, user) for path, user in wanted], time.monotonic()
+        spare_s = (min(user.deadline for _, user in wanted) - now) / 2
+        batch = self._reader.read_many(rows, min(self._timeout_s, max(spare_s, _SHORTEST_WAIT_S)))
+        experts = self._encoded(batch)
+        for own, (path, user) in zip(experts, wanted, strict=True):
+            if path.withheld and user.id is not None:
+                own.without_history = WithoutHistory.WITHHELD
+        if unread := batch.store_errors:
+            # Features that lacked the store are missing, where an unknown user's counts are zero.
+            again = self._encoded(self._reader.read_many([rows[at] | {"user": None} for at in unread]))
+            for at, own in zip(unread, again, strict=True):
+                experts[at], own.without_history = own, WithoutHistory.STORE_UNAVAILABLE
+            if now >= self._quiet_until:
+                self._quiet_until = now + _WARNING_INTERVAL_S
+                _log.warning("answering without users' histories: %s", unread[min(unread)])
         return experts
 
-    def _read(self, rows: list[dict[str, Any]], deadline: float) -> tuple["Batch", set[int]]:
-        """The features, and the rows that were read as an unknown user's since the store did not answer."""
-        began = time.monotonic()
-        unread = {at for at, row in enumerate(rows) if row["user"] is not None}
-        if unread and began >= self._rests_until:
-            timeout_s = min(self._timeout_s, max((deadline - began) / 2, _SHORTEST_WAIT_S))
-            batch = self._reader.read_many(rows, timeout_s)
-            self._failures = self._failures + 1 if len(batch.store_errors) == len(unread) else 0
-            if not (unread := set(batch.store_errors)):
-                return batch, unread
-            self._note_failure(began, batch.store_errors[min(unread)])
-        # Features that lacked the store are missing, where an unknown user's counts are zero.
-        rows = [row | {"user": None} if at in unread else row for at, row in enumerate(rows)]
-        return self._reader.read_many(rows), unread
-
-    def _note_failure(self, began: float, cause: str) -> None:
-        now = time.monotonic()
-        if self._failures >= _FAILURES_BEFORE_REST:
-            self._rests_until = now + _REST_FACTOR * min(now - began, self._timeout_s)
-        if now >= self._quiet_until:
-            self._quiet_until = now + _WARNING_INTERVAL_S
-            _log.warning("answering without users' histories: %s", cause)
+    def _encoded(self, batch: "Batch") -> list[Experts]:
+        by_user = zip(*self._model.encode_users(batch), strict=True)
+        return [Experts(values, keys, biases, self.name) for values, keys, biases in by_user]
 
 
 def _key(path: Path) -> tuple:

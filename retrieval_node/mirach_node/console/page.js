@@ -84,9 +84,10 @@ async function search(adId = byId("ad").value) {
   const own = ++latestSearch;
   const body = JSON.stringify({ request: byId("request").value, ad_id: adId });
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
-  const { paths = [], error = "" } = await ask("trial", options).catch((failure) => ({ error: failure.message }));
+  const { paths = [], source, error = "" } = await ask("trial", options).catch((failure) => ({ error: failure.message }));
   if (own !== latestSearch) return;
   byId("results").replaceChildren(...paths.map(pathSection));
+  if (source) byId("results").prepend(element("p", "quiet", `Scored ${source}`));
   Object.assign(byId("error"), { textContent: error, hidden: !error });
 }
 
@@ -105,6 +106,7 @@ async function followStatus() {
     const status = await ask("status");
     Object.assign(byId("state"), { textContent: status.problem ?? "ready", className: status.ready ? "badge good" : "badge" });
     byId("contents").textContent = `${count(status.ads)} ads · ${count(status.campaigns)} campaigns · ${status.backend} backend`;
+    if (status.model) byId("contents").append(` · model ${status.model}`);
     tile("rate", status.rate, "/s");
     tile("p50", status.p50_ms, "ms");
     tile("p99", status.p99_ms, "ms");

@@ -85,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif path == "/status":
             self._answer(lambda: views.status(node, self.server.meters))
         elif path == "/schema":
-            self._answer(lambda: views.schema(node.shard.spec))
+            self._answer(lambda: views.schema(node.shard))
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "no such page")
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node
+from mirach_node.shard import Shard
 from mirach_protocol.errors import InvalidInput
-from mirach_protocol.replies import Explanation, Reply
+from mirach_protocol.replies import Explanation, Reply, source_of
 from mirach_protocol.requests import parse_ad_id
-from mirach_protocol.spec import Spec
 from mirach_protocol.wire.documents import from_json
 from mirach_protocol.wire.replies import decode_reply
 from mirach_protocol.wire.requests import encode_request
@@ -37,13 +37,15 @@ def status(node: Node, meters: Meters) -> dict[str, Any]:
     }
 
 
-def schema(spec: Spec) -> dict[str, Any]:
+def schema(shard: Shard) -> dict[str, Any]:
     """The declared names, and a request to start from."""
+    spec = shard.spec
     values = np.random.default_rng(0).normal(0, spec.dim**-0.5, (2, spec.dim)).round(2).tolist()
+    user = '"user": {"id": null, "features": {}}' if shard.towers else f'"experts": {{"values": {values}}}'
     return {
         "attributes": {name: kind.name.lower() for name, kind in spec.attributes.items()},
         "labels": {name: kind.name.lower() for name, kind in spec.labels.items()},
-        "example": f'{{\n  "k": 10,\n  "attributes": {{}},\n  "experts": {{"values": {values}}}\n}}',
+        "example": f'{{\n  "k": 10,\n  "attributes": {{}},\n  {user}\n}}',
     }
 
 
@@ -75,6 +77,7 @@ def trial(node: Node, body: bytes) -> dict[str, Any]:
         )
         explanations = explanation.paths or {"": explanation}
     return {
+        "source": source_of(reply),
         "paths": [
             {
                 "name": name,
@@ -83,7 +86,7 @@ def trial(node: Node, body: bytes) -> dict[str, Any]:
                 "explanation": _explanation(explanations.get(name)),
             }
             for (name, path), asked in zip(paths.items(), parsed.paths, strict=True)
-        ]
+        ],
     }
 
 

@@ -13,6 +13,7 @@ from mirach_node.routing.users import Users
 from mirach_node.towers import Towers
 from mirach_node.watching import Watcher, stamp
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.extras import install_advice
 from mirach_protocol.wire.channels import Tls
 
 _INTERVAL_S = 0.1
@@ -86,11 +87,12 @@ class Routes:
             try:
                 if not known or known[0] != now:
                     self._bundles[folder] = now, Users(self._open_towers(folder), self._max_queued)
-            except (InvalidInput, ImportError) as error:
+            except (InvalidInput, OSError, ModuleNotFoundError) as error:
+                cause = (isinstance(error, ModuleNotFoundError) and install_advice(error)) or str(error)
                 if known:
-                    _log.error("keeping %s: %s", known[1].model, error)
+                    _log.error("keeping %s: %s", known[1].model, cause)
                 else:
-                    faults[folder] = str(error)
+                    faults[folder] = cause
         return faults
 
     def _keep_tending(self) -> None:

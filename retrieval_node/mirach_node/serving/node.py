@@ -14,6 +14,7 @@ from mirach_node.serving.batcher import MAX_QUEUED, Batcher
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
 from mirach_node.shard import Shard, ShardDamaged
+from mirach_node.watching import Watcher
 from mirach_protocol.errors import InvalidRequest, unknown
 from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reply, ServerStats
 from mirach_protocol.requests import parse_ad_id
@@ -39,9 +40,8 @@ class Node:
         feed: Feed | None = None,
         max_queued: int = MAX_QUEUED,
         place: tuple[int, int] | None = None,  # the shard's number and the count of shards, for routers
-        refused: Callable[[], str | None] = lambda: None,  # why a new model was not taken
     ) -> None:
-        self._refused = refused
+        self.watcher: Watcher | None = None  # of its model
         self._current = shard if callable(shard) else lambda: shard
         self._apply, self._feed, self._place = apply, feed, place
         self._searches = Searches(
@@ -116,7 +116,7 @@ class Node:
         own = problem is None, problem, staleness_s, now_s, *(self._place or ())
         shard = self.shard
         stats = ServerStats(*astuple(shard.stats()), *own)
-        stats.model, stats.refused = shard.model, self._refused()
+        stats.model, stats.refused = shard.model, self.watcher.refused if self.watcher else None
         return stats
 
     def apply(self, records: list[Any], deadline: float) -> ApplyReport:

@@ -8,22 +8,7 @@ import click
 
 from mirach_kernels.backend import BackendUnavailable, DeviceFull
 from mirach_protocol.errors import InvalidInput
-
-_EXTRA_BY_PACKAGE = {
-    "confluent_kafka": "kafka",
-    "hiredis": "redis",
-    "jinja2": "model",
-    "kopf": "operator",
-    "kubernetes": "operator",
-    "matplotlib": "model",
-    "opentelemetry": "telemetry",
-    "prometheus_client": "telemetry",
-    "redis": "redis",
-    "safetensors": "model",
-    "sentence_transformers": "text",
-    "torch": "model",
-    "triton": "gpu",
-}
+from mirach_protocol.extras import install_advice
 
 
 class _Commands(click.Group):
@@ -40,11 +25,9 @@ class _Commands(click.Group):
         except (InvalidInput, BackendUnavailable, DeviceFull) as error:
             raise click.ClickException(str(error)) from None
         except ModuleNotFoundError as error:
-            extra = _EXTRA_BY_PACKAGE.get((error.name or "").partition(".")[0])
-            if extra is None:
+            if (advice := install_advice(error)) is None:
                 raise
-            advice = f"in Mirach's checkout, run: pip install '.[{extra}]'"
-            raise click.ClickException(f"this needs {error.name}; {advice}") from None
+            raise click.ClickException(advice) from None
 
 
 @click.group(cls=_Commands)

@@ -7,7 +7,9 @@ import click
 
 from mirach.cli._inputs import Command, Problems, index_options, load, objects_in, open_index
 from mirach.cli._target import client_tls_options, open_client
+from mirach.cli._users import UserSources, user_options
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.replies import source_of
 
 if TYPE_CHECKING:
     from mirach_protocol.wire.channels import Tls
@@ -20,7 +22,7 @@ def engine_options(command: Command) -> Command:
     target = click.option(
         "--target", metavar="HOST:PORT", help="A node or router, in place of --index and --ads."
     )
-    return index_options(target(client_tls_options()(command)))
+    return index_options(user_options(target(client_tls_options()(command))))  # type: ignore[return-value]
 
 
 def open_engine(
@@ -29,19 +31,20 @@ def open_engine(
     ad_files: tuple[str, ...],
     backend: str,
     threads: int | None,
+    users: UserSources,
     target: str | None,
     tls: "Tls | None",
 ) -> Any:
     """Has `search` and `explain`."""
     if target is not None:
-        if spec_file or ad_files or threads or backend != "auto":
+        if spec_file or ad_files or threads or backend != "auto" or users.model or users.has_logs:
             raise click.UsageError(
-                "--target uses the server's index: drop --index, --ads, --backend and --threads."
+                "--target uses the server's index: drop --index, --ads, --model, --events and the like."
             )
         return open_client(target, tls)
     if tls:
         raise click.UsageError("The TLS options need --target.")
-    index = open_index(spec_file, backend, threads)
+    index = open_index(spec_file, backend, threads, users)
     if not ad_files:
         raise click.UsageError("Missing option '--ads'.")
     load(index, ad_files, problems)
@@ -64,4 +67,5 @@ def answers(
 
 def titled(place: str, answer: Any) -> list[tuple[str, Any]]:
     """A reply or explanation, or each of its paths, with a heading."""
+    place = f"{place} {source_of(answer)}".rstrip()
     return [(f"{place}, path {name!r}", path) for name, path in answer.paths.items()] or [(place, answer)]

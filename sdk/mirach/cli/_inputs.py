@@ -15,6 +15,7 @@ from mirach_kernels.backend import BACKENDS
 from mirach_protocol.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from mirach.cli._users import UserSources
     from mirach.index import Index
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -57,14 +58,23 @@ class Problems:
         click.get_current_context().exit(int(self.count > 0))
 
 
-def open_index(spec_file: str | None, backend: str, threads: int | None) -> "Index":
+def open_index(spec_file: str | None, backend: str, threads: int | None, users: "UserSources") -> "Index":
     from mirach.index import Index
+    from mirach_node.towers import open_model
+    from mirach_protocol.spec import read_spec
 
     if spec_file is None:
         raise click.UsageError("Missing option '--index'.")
     if sys.stderr.isatty():
         announce_compiling()
-    return Index.from_file(spec_file, backend, threads)
+    if (folder := users.model or read_spec(spec_file).model) is None:
+        if users.has_logs:
+            raise click.UsageError("--events and --profiles need a model: give --model, or one in the spec.")
+        return Index.from_file(spec_file, backend, threads)
+    store = users.store_for(model := open_model(folder))
+    return Index.from_file(
+        spec_file, backend, threads, model=model, store=store, store_timeout_s=users.store_timeout_s
+    )
 
 
 def announce_compiling() -> None:

@@ -25,12 +25,15 @@ class UserSources:
     profiles: Path | None
     naming: tuple[Any, ...]
     store_timeout_s: float
-    faults: int = 0
     _store: "Store | None" = None
+
+    @property
+    def has_logs(self) -> bool:
+        return bool(self.events or self.profiles)
 
     def store_for(self, model: Any) -> "Store | None":
         """It is opened for the first model, and later ones share it."""
-        if self._store is None and (self.events or self.profiles):
+        if self._store is None and self.has_logs:
             self._store = self._from_logs(model)
         elif self._store is None and self.redis:
             from mirach_features.stores.redis import RedisStore
@@ -45,7 +48,6 @@ class UserSources:
 
         Registry(store := MemoryStore()).deploy(model.feature_configs)  # which say how columns are spelt
         for log in load(store, self.events, self.profiles, Naming(*self.naming)):
-            self.faults += len(log.faults)
             for fault in log.faults:
                 click.echo(fault, err=True)
         return store
@@ -78,7 +80,7 @@ def user_options(command: Callable[..., Any]) -> Callable[..., Any]:
         naming = tuple(options.pop(name) for name in ("user_column", "time_column", "id_column", "time_zone"))
         users = UserSources(*places, naming, store_timeout)  # type: ignore[call-arg]
         source = click.get_current_context().get_parameter_source("redis")
-        if source is ParameterSource.COMMANDLINE and (users.events or users.profiles):
+        if source is ParameterSource.COMMANDLINE and users.has_logs:
             raise click.UsageError(
                 "--events and --profiles take the place of --redis: give one or the other."
             )

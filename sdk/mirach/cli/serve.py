@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -7,6 +8,7 @@ from click.core import ParameterSource
 from mirach.cli._inputs import Problems, index_options, load, open_index
 from mirach.cli._kafka import feed_options, open_feed
 from mirach.cli._listening import listener_options, stop_on_signals
+from mirach.cli._users import UserSources, user_options
 
 if TYPE_CHECKING:
     from mirach_node.serving.server import Listener
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @index_options
+@user_options
 @click.option("--allow-apply", is_flag=True, help="Let callers change ads. Never with --kafka.")
 @click.option(
     "--fronts",
@@ -34,6 +37,7 @@ def command(
     ad_files: tuple[str, ...],
     backend: str,
     threads: int | None,
+    users: UserSources,
     allow_apply: bool,
     front_count: int,
     console_port: int | None,
@@ -42,6 +46,7 @@ def command(
     **feed_settings: Any,
 ) -> None:
     """Serve an index over gRPC, until SIGTERM or Ctrl-C."""
+    from mirach.swapping import model_watcher
     from mirach.warming import warm
     from mirach_node.console.server import Console
     from mirach_node.serving.fronts import Fronts
@@ -52,7 +57,7 @@ def command(
 
     wait_for_signal, problems = stop_on_signals(), Problems()
     with telemetry.start("mirach-node"), ExitStack() as ending:
-        index = open_index(spec_file, backend, threads)
+        index = open_index(spec_file, backend, threads, users)
         feed = open_feed(index, **feed_settings)
         if feed and (ad_files or allow_apply):
             raise click.UsageError(
@@ -63,7 +68,9 @@ def command(
         meters = Meters()
         unstated = click.get_current_context().get_parameter_source("shard") is ParameterSource.DEFAULT
         apply, place = index.apply if allow_apply else None, None if unstated else feed_settings["shard"]
-        node = Node(index.shard, meters, apply, feed, listener.max_queued, place)
+        node = Node(lambda: index.shard, meters, apply, feed, listener.max_queued, place)
+        if index.model and not feed:  # with Kafka, a new model is a new generation of nodes
+            node.watcher = model_watcher(index, Path(str(spec_file)), users.model)
         if console_port is not None:
             ending.enter_context(Console(node, meters, console_host, console_port))
         fronts = Fronts(node, meters, listener, front_count) if front_count else None
@@ -73,6 +80,9 @@ def command(
             if feed:
                 feed.start()
                 ending.callback(feed.stop)
+            if node.watcher:
+                node.watcher.start()
+                ending.callback(node.watcher.stop)
             node.open()
             wait_for_signal(unless=lambda: node.is_damaged() or (fronts is not None and fronts.have_failed()))
             if node.is_damaged():
