@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from pathlib import Path
 from typing import Any
 
 import click
@@ -30,7 +31,25 @@ class _Commands(click.Group):
             raise click.ClickException(advice) from None
 
 
+def _use_precompiled(_context: click.Context, _option: click.Parameter, folder: Path | None) -> None:
+    if folder:
+        from mirach.precompiled.levels import use
+
+        try:
+            use(folder)
+        except OSError as error:
+            raise click.BadParameter(f"cannot be copied into HOME, which must be writable: {error}") from None
+
+
 @click.group(cls=_Commands)
+@click.option(
+    "--precompiled",
+    envvar="MIRACH_PRECOMPILED",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    callback=_use_precompiled,
+    expose_value=False,
+    help="Compiled code from `python -m mirach.precompiled`, as the container image has.",
+)
 @click.version_option(package_name="mirach")
 def main() -> None:
     """Exact, real-time ad retrieval."""
