@@ -1,16 +1,12 @@
 """The console's HTTP server. It logs no requests, since they hold users' attributes."""
 
 import ipaddress
-import logging
 import re
-import socket
-import threading
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
-from socketserver import ThreadingTCPServer
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 from grpc import StatusCode
@@ -18,12 +14,10 @@ from grpc import StatusCode
 from mirach_node.console import views
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node
-from mirach_node.serving.server import free_port
-from mirach_protocol.wire.channels import join_address
+from mirach_node.serving.web import WebServer
 from mirach_protocol.wire.failures import status_of
 
 MAX_BODY_BYTES = 4 << 20
-_MAX_CONNECTIONS = 32
 _FILES = {
     "/": ("page.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -37,38 +31,12 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_log = logging.getLogger("mirach.console")
 
 
-class Console(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = _MAX_CONNECTIONS
-
+class Console(WebServer):
     def __init__(self, node: Node, meters: Meters, host: str, port: int) -> None:
         self.node, self.meters, self.host = node, meters, host
-        self._places = threading.Semaphore(_MAX_CONNECTIONS)
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, free_port(host, port)), _Handler)
-        self.url = f"http://{join_address(host, self.server_address[1])}/"
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.05,), name="mirach-console", daemon=True).start()
-        _log.info("console", extra={"url": self.url})
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._places.acquire(blocking=False)
-
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        super().process_request_thread(request, client_address)
-        self._places.release()
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        _log.debug("a console connection broke")
+        super().__init__("console", host, port, _Handler)
 
 
 class _Handler(BaseHTTPRequestHandler):

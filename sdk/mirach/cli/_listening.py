@@ -10,6 +10,10 @@ import click
 
 from mirach.cli._target import PEM
 
+status_option = click.option(
+    "--status-port", type=click.IntRange(0, 65535), help="Answer /live, /ready and /status over plain HTTP."
+)
+
 
 def listener_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command `listener`."""

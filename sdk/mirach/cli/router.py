@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mirach.cli._listening import listener_options, stop_on_signals
+from mirach.cli._listening import listener_options, status_option, stop_on_signals
 from mirach.cli._target import client_tls_options
 from mirach.cli._users import UserSources, user_options
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     help="Let callers change ads. A record goes to its ad's shard, and a new ad N to N modulo the count.",
 )
 @user_options
+@status_option
 @listener_options
 @client_tls_options("node-tls")
 def command(
@@ -40,6 +41,7 @@ def command(
     shards: tuple[str, ...],
     allow_apply: bool,
     users: UserSources,
+    status_port: int | None,
     listener: "Listener",
     node_tls: "Tls | None",
 ) -> None:
@@ -49,6 +51,7 @@ def command(
     from mirach_node.routing.settings import RouteSettings, to_shards
     from mirach_node.serving.meters import Meters
     from mirach_node.serving.server import Server
+    from mirach_node.serving.status import status_server
     from mirach_node.towers import Towers, open_model
     from mirach_protocol import telemetry
 
@@ -69,5 +72,6 @@ def command(
             routes.take([RouteSettings("default", to_shards(list(shards)), users.model)])
             for problem in routes.unusable.values():
                 raise click.ClickException(problem)
-        with Server(Router(routes, meters, listener.max_queued, allow_apply), meters, listener):
+        router = Router(routes, meters, listener.max_queued, allow_apply)
+        with Server(router, meters, listener), status_server(router, listener.host, status_port):
             wait_for_signal()

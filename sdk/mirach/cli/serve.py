@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 from mirach.cli._inputs import Problems, index_options, load, open_index
 from mirach.cli._kafka import feed_options, open_feed
-from mirach.cli._listening import listener_options, stop_on_signals
+from mirach.cli._listening import listener_options, status_option, stop_on_signals
 from mirach.cli._users import UserSources, user_options
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     "--console-port", type=click.IntRange(0, 65535), help="Serve the read-only console on this port."
 )
 @click.option("--console-host", default="127.0.0.1", show_default=True, help="It has no TLS and no login.")
+@status_option
 @listener_options
 @feed_options
 def command(
@@ -42,6 +43,7 @@ def command(
     front_count: int,
     console_port: int | None,
     console_host: str,
+    status_port: int | None,
     listener: "Listener",
     **feed_settings: Any,
 ) -> None:
@@ -53,6 +55,7 @@ def command(
     from mirach_node.serving.meters import Meters
     from mirach_node.serving.node import Node
     from mirach_node.serving.server import Server
+    from mirach_node.serving.status import status_server
     from mirach_protocol import telemetry
 
     wait_for_signal, problems = stop_on_signals(), Problems()
@@ -74,7 +77,10 @@ def command(
         if console_port is not None:
             ending.enter_context(Console(node, meters, console_host, console_port))
         fronts = Fronts(node, meters, listener, front_count) if front_count else None
-        with fronts or Server(node, meters, listener):
+        with (
+            fronts or Server(node, meters, listener),
+            status_server(node, listener.host, status_port, lambda: index.shard.spec),
+        ):
             load(index, ad_files, problems)
             warm(index)
             if feed:
