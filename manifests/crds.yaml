@@ -21,41 +21,41 @@ spec:
     additionalPrinterColumns:
     - name: Ready
       type: string
-      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      jsonPath: '.status.conditions[?(@.type=="Ready")].status'
     - name: Serving
       type: string
-      jsonPath: .status.conditions[?(@.type=="Serving")].status
+      jsonPath: '.status.conditions[?(@.type=="Serving")].status'
     - name: Shards
       type: integer
-      jsonPath: .spec.shards
+      jsonPath: '.spec.shards'
     - name: Replicas
       type: integer
-      jsonPath: .spec.replicas
+      jsonPath: '.spec.replicas'
     - name: Ads
       type: integer
-      jsonPath: .status.ads
+      jsonPath: '.status.ads'
     - name: Lag
       type: integer
-      jsonPath: .status.lagSeconds
+      jsonPath: '.status.lagSeconds'
     - name: Model
       type: string
-      jsonPath: .status.model
+      jsonPath: '.status.model'
     - name: Reason
       type: string
-      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      jsonPath: '.status.conditions[?(@.type=="Ready")].reason'
     - name: Age
       type: date
-      jsonPath: .metadata.creationTimestamp
+      jsonPath: '.metadata.creationTimestamp'
     - name: Message
       type: string
-      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      jsonPath: '.status.conditions[?(@.type=="Ready")].message'
       priority: 1
     subresources:
       status: {}
       scale:
-        specReplicasPath: .spec.replicas
-        statusReplicasPath: .status.replicas
-        labelSelectorPath: .status.selector
+        specReplicasPath: '.spec.replicas'
+        statusReplicasPath: '.status.replicas'
+        labelSelectorPath: '.status.selector'
     schema:
       openAPIV3Schema:
         description: An exact, real-time index of ads, with the pods that serve it.
@@ -114,7 +114,7 @@ spec:
                 pattern: ^(([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d) ?)+$
                 maxLength: 64
                 minimum: 0
-                default: 7d
+                default: '7d'
               model:
                 type: object
                 properties:
@@ -169,23 +169,23 @@ spec:
                     x-kubernetes-validations:
                     - rule: '!(has(self.claimName) && has(self.image))'
                       message: give claimName or image, not both
-                      fieldPath: .claimName
+                      fieldPath: '.claimName'
                     - rule: '!(has(self.claimName) || has(self.image)) || !(''/'' + self.path + ''/'').contains(''/../'')'
                       message: must stay inside its claim or image
-                      fieldPath: .path
+                      fieldPath: '.path'
                     description: A second model, served beside this one. By default from the same claim or image.
                 required:
                 - path
                 x-kubernetes-validations:
                 - rule: '!(has(self.claimName) && has(self.image))'
                   message: give claimName or image, not both
-                  fieldPath: .claimName
+                  fieldPath: '.claimName'
                 - rule: '!(has(self.claimName) || has(self.image)) || !(''/'' + self.path + ''/'').contains(''/../'')'
                   message: must stay inside its claim or image
-                  fieldPath: .path
+                  fieldPath: '.path'
                 - rule: has(self.claimName) || has(self.image) || self.path.startsWith('/')
                   message: must be absolute, unless claimName or image says where the bundle is
-                  fieldPath: .path
+                  fieldPath: '.path'
                 description: Encodes ads and users. Without one, callers send vectors.
               kafka:
                 type: object
@@ -238,14 +238,14 @@ spec:
                 x-kubernetes-validations:
                 - rule: self.topic == oldSelf.topic
                   message: cannot change, since the index log depends on it; apply another index
-                  fieldPath: .topic
+                  fieldPath: '.topic'
                 - rule: 'has(self.topicPrefix) ? has(oldSelf.topicPrefix) && self.topicPrefix == oldSelf.topicPrefix
                     : !has(oldSelf.topicPrefix)'
                   message: cannot change, since the index log depends on it; apply another index
-                  fieldPath: .topicPrefix
+                  fieldPath: '.topicPrefix'
                 - rule: self.partitions == oldSelf.partitions
                   message: cannot change, since the index log depends on it; apply another index
-                  fieldPath: .partitions
+                  fieldPath: '.partitions'
                 description: Where the ads come from.
               shards:
                 type: integer
@@ -571,10 +571,10 @@ spec:
                 x-kubernetes-validations:
                 - rule: has(self.url) != has(self.urlSecret)
                   message: give either url or urlSecret
-                  fieldPath: .url
+                  fieldPath: '.url'
                 - rule: '!has(self.url) || self.url.matches(''^rediss?://[^@?]*$'')'
                   message: expected redis://HOST:PORT/DB; put a URL with a password or options in urlSecret
-                  fieldPath: .url
+                  fieldPath: '.url'
                 description: The feature store, for routers and Feature resources.
               snapshots:
                 type: object
@@ -722,31 +722,31 @@ spec:
             x-kubernetes-validations:
             - rule: self.attributes.all(n, size(bytes(n)) <= 255 && n.matches(r'^[^@\pC][^\pC]*$'))
               message: a name has 1 to 255 printable bytes, and does not begin with '@'
-              fieldPath: .attributes
+              fieldPath: '.attributes'
             - rule: oldSelf.attributes.all(n, n in self.attributes && self.attributes[n] == oldSelf.attributes[n])
               message: a name cannot be removed or change its type, since stored ads may use it
-              fieldPath: .attributes
+              fieldPath: '.attributes'
             - rule: self.labels.all(n, size(bytes(n)) <= 255 && n.matches(r'^[^@\pC][^\pC]*$'))
               message: a name has 1 to 255 printable bytes, and does not begin with '@'
-              fieldPath: .labels
+              fieldPath: '.labels'
             - rule: oldSelf.labels.all(n, n in self.labels && self.labels[n] == oldSelf.labels[n])
               message: a name cannot be removed or change its type, since stored ads may use it
-              fieldPath: .labels
+              fieldPath: '.labels'
             - rule: self.shards <= self.kafka.partitions
               message: cannot be more than kafka.partitions
-              fieldPath: .shards
+              fieldPath: '.shards'
             - rule: self.nodes.surge || self.replicas > 1
               message: must be 2 or more while nodes.surge is false, or an update would leave a shard uncovered
-              fieldPath: .replicas
+              fieldPath: '.replicas'
             - rule: self.dim == oldSelf.dim || has(self.model)
               message: can change only with a model, since the stored ads have vectors of the old length
-              fieldPath: .dim
+              fieldPath: '.dim'
             - rule: has(self.model) == has(oldSelf.model)
               message: cannot be added or removed, since ads carry either features or vectors; apply another index
-              fieldPath: .model
+              fieldPath: '.model'
             - rule: has(self.tls) == has(oldSelf.tls)
               message: cannot be added or removed while clients are connected; delete the index and apply it again
-              fieldPath: .tls
+              fieldPath: '.tls'
           status:
             description: What the operator has seen.
             type: object
@@ -885,25 +885,25 @@ spec:
     additionalPrinterColumns:
     - name: Ready
       type: string
-      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      jsonPath: '.status.conditions[?(@.type=="Ready")].status'
     - name: Index
       type: string
-      jsonPath: .spec.index
+      jsonPath: '.spec.index'
     - name: Feature
       type: string
-      jsonPath: .spec.config.name
+      jsonPath: '.spec.config.name'
     - name: Live
       type: string
-      jsonPath: .status.liveVersion
+      jsonPath: '.status.liveVersion'
     - name: Reason
       type: string
-      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      jsonPath: '.status.conditions[?(@.type=="Ready")].reason'
     - name: Age
       type: date
-      jsonPath: .metadata.creationTimestamp
+      jsonPath: '.metadata.creationTimestamp'
     - name: Message
       type: string
-      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      jsonPath: '.status.conditions[?(@.type=="Ready")].message'
       priority: 1
     subresources:
       status: {}
@@ -1033,7 +1033,7 @@ spec:
                 x-kubernetes-validations:
                 - rule: self.name == oldSelf.name
                   message: cannot change; apply another Feature
-                  fieldPath: .name
+                  fieldPath: '.name'
                 description: As `mirach features check --out` writes it.
             required:
             - index
@@ -1041,7 +1041,7 @@ spec:
             x-kubernetes-validations:
             - rule: self.index == oldSelf.index
               message: cannot change; apply another Feature
-              fieldPath: .index
+              fieldPath: '.index'
           status:
             description: What the operator has seen.
             type: object

@@ -9,7 +9,7 @@ from mirach_operator.kinds import FEATURE, INDEX, Kind, Manifest
 from mirach_protocol.resource.index import IndexSpec
 from mirach_protocol.resource.notation import GROUP, VERSION
 
-MAX_INDEX_NAME = 40  # its children's names add up to 20 characters, and may have 63
+MAX_INDEX_NAME = 40  # its children's names add up to 23 characters, and may have 63
 _INDEX_NAME = {"type": "string", "maxLength": MAX_INDEX_NAME, "pattern": "^[a-z]([-a-z0-9]*[a-z0-9])?$"}
 _SCALE = {
     "specReplicasPath": ".spec.replicas",

@@ -1,0 +1,117 @@
+"""A `mirach` command with what it must be given: options, variables and mounted files."""
+
+import json
+import posixpath
+
+from mirach_operator.children.names import GRPC_PORT, METRICS_PORT, STATUS_PORT, child, selector
+from mirach_operator.index import Index, digest
+from mirach_operator.kinds import CONFIG_MAP, INDEX, Manifest
+from mirach_protocol.resource.models import Bundle
+from mirach_protocol.resource.notation import SecretKey
+
+EVERYWHERE = "0.0.0.0"  # gRPC takes it to include IPv6
+TLS_KEYS = ("tls.crt", "tls.key", "ca.crt")
+POD_NAME = "$(POD_NAME)"
+
+
+def literal(text: object) -> str:
+    """Kubernetes expands $(NAME) in arguments and variables, and turns $$ into $."""
+    return str(text).replace("$", "$$")
+
+
+class Program:
+    def __init__(self, index: Index, component: str, command: str) -> None:
+        self.index, self.component = index, component
+        self.args = [command, f"--host={EVERYWHERE}"]
+        self.env: list[Manifest] = [
+            {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+        ]
+        self.ports = {"metrics": METRICS_PORT, "status": STATUS_PORT}
+        self.volumes: dict[str, Manifest] = {}
+        self.mounts: dict[str, Manifest] = {}
+        self.config_maps: list[Manifest] = []
+        self.mount("tmp", "/tmp", {"emptyDir": {}}, is_writable=True)
+        self._add_telemetry()
+
+    def option(self, name: str, value: object) -> None:
+        if value is not None:
+            self.args.append(f"--{name}={literal(value)}")
+
+    def variable(self, name: str, value: object) -> None:
+        if isinstance(value, SecretKey):
+            reference = {"name": value.name, "key": value.key}
+            self.env.append({"name": name, "valueFrom": {"secretKeyRef": reference}})
+        elif value is not None:
+            self.env.append({"name": name, "value": literal(value)})
+
+    def mount(self, name: str, path: str, source: Manifest, is_writable: bool = False) -> str:
+        self.volumes[name] = {"name": name, **source}
+        self.mounts[name] = {"name": name, "mountPath": path, "readOnly": not is_writable}
+        return path
+
+    def file(self, option: str, content: object) -> None:
+        """Its ConfigMap is named after its content, so a change rolls the pods, and old ones keep theirs."""
+        data = {f"{option}.yaml": json.dumps(content, indent=2, ensure_ascii=False, sort_keys=True) + "\n"}
+        name = f"{self.index.name}-{self.component}-{digest(data)}"
+        labels = selector(self.index, self.component)
+        self.config_maps.append(child(self.index, CONFIG_MAP, name, labels, data=data))
+        folder = self.mount(option, f"/etc/mirach/{option}", {"configMap": {"name": name}})
+        self.option(option, f"{folder}/{option}.yaml")
+
+    def spec(self, **fields: object) -> None:
+        self.file("index", {"apiVersion": INDEX.api_version, "kind": INDEX.name, "spec": fields})
+
+    def bundle(self, bundle: Bundle) -> str:
+        """Where the pod finds it. Two bundles in one claim share a volume, as the kubelet needs."""
+        source: Manifest
+        if bundle.claim_name:
+            source = {"persistentVolumeClaim": {"claimName": bundle.claim_name, "readOnly": True}}
+        elif bundle.image:
+            source = {"image": {"reference": bundle.image}}
+        else:
+            return bundle.path
+        name = digest(source)
+        return posixpath.normpath(f"{self.mount(f'models-{name}', f'/models/{name}', source)}/{bundle.path}")
+
+    def use_kafka(self, generation: str | None) -> None:
+        kafka = self.index.kafka
+        self.option("kafka", kafka.brokers.replace(" ", ""))
+        self.option("topic", kafka.topic)
+        self.option("topic-prefix", self.index.topic_prefix)
+        self.option("generation", generation)
+        if secret := kafka.properties_secret:
+            self.option("kafka-properties", *self._secret("kafka", secret.name, {secret.key: "properties"}))
+
+    def listen(self, verify_clients: bool) -> list[str]:
+        """Returns the TLS files, if any."""
+        self.ports["grpc"] = GRPC_PORT
+        self.option("port", GRPC_PORT)
+        self.option("status-port", STATUS_PORT)
+        if not (tls := self.index.spec.tls):
+            return []
+        cert, key, ca = files = self._secret("tls", tls.secret_name, {key: key for key in TLS_KEYS})
+        self.option("tls-cert", cert)
+        self.option("tls-key", key)
+        self.option("tls-client-ca", ca if verify_clients else None)
+        return files
+
+    def _secret(self, volume: str, name: str, files: dict[str, str]) -> list[str]:
+        items = [{"key": key, "path": path} for key, path in files.items()]
+        source = {"secret": {"secretName": name, "items": items, "defaultMode": 0o440}}
+        folder = self.mount(volume, f"/etc/mirach/{volume}", source)
+        return [f"{folder}/{path}" for path in files.values()]
+
+    def _add_telemetry(self) -> None:
+        index = self.index
+        place = f"k8s.namespace.name={index.namespace},k8s.pod.name={POD_NAME},mirach.index={index.name}"
+        self.env.append({"name": "OTEL_RESOURCE_ATTRIBUTES", "value": place})
+        self.variable("OTEL_METRICS_EXPORTER", "prometheus")
+        self.variable("OTEL_EXPORTER_PROMETHEUS_HOST", EVERYWHERE)
+        self.variable("OTEL_EXPORTER_PROMETHEUS_PORT", METRICS_PORT)
+        if tracing := index.spec.tracing:
+            self.variable("OTEL_TRACES_EXPORTER", "otlp")
+            self.variable("OTEL_EXPORTER_OTLP_ENDPOINT", tracing.endpoint)
+            self.variable("OTEL_EXPORTER_OTLP_PROTOCOL", tracing.protocol)
+            self.variable("OTEL_EXPORTER_OTLP_HEADERS", tracing.headers_secret)
+            self.variable("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+            self.variable("OTEL_TRACES_SAMPLER_ARG", tracing.sample_ratio)

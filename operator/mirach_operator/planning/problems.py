@@ -1,0 +1,100 @@
+"""What is wrong with an index, in plain words, with the likeliest cause first."""
+
+from collections.abc import Iterator
+
+from mirach_operator.children.names import COMPONENT, GENERATION, SET, SHARD
+from mirach_operator.children.workloads import GPU
+from mirach_operator.kinds import DEPLOYMENT, Manifest
+from mirach_operator.planning.view import Problem, View, condition, is_ending, is_ready, label, name_of
+
+_UNPULLED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_OWN_ERROR = "Error: "  # begins the last line of a command that explains its end
+_BY_PRECEDENCE = (
+    *("NameTaken", "Refused", "MissingSecret", "MissingVolume", "ImageUnavailable", "NoFreeGpu"),
+    *("Unschedulable", "BadModel", "KafkaUnreachable", "OutOfMemory", "Crashing", "Stale", "NotReadyInTime"),
+)
+
+
+def worst_problem(view: View) -> Problem | None:
+    found = list(view.problems)
+    for (kind, _), child in sorted(view.children.items()):
+        if kind == DEPLOYMENT.name:
+            found += _of_deployment(child)
+    for pod in view.pods:
+        if not is_ending(pod):
+            found += _of_reading(pod, view)
+            found += () if is_ready(pod) else (*_of_scheduling(pod), *_of_containers(pod))
+    return min(
+        found, key=lambda problem: (_BY_PRECEDENCE.index(problem.reason), problem.headline), default=None
+    )
+
+
+def _subject(manifest: Manifest) -> str:
+    component = label(manifest, COMPONENT)
+    if component == "node":
+        return f"a node of shard {label(manifest, SHARD)} in set {label(manifest, SET)}"
+    return "an indexer" if component == "indexer" else "a router"
+
+
+def _of_deployment(deployment: Manifest) -> Iterator[Problem]:
+    if (failure := condition(deployment, "ReplicaFailure")).get("status") == "True":
+        yield Problem("Refused", f"Kubernetes refuses to create {_subject(deployment)}", failure["message"])
+    if condition(deployment, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+        detail = f"see `kubectl logs deployment/{name_of(deployment)}`"
+        yield Problem("NotReadyInTime", f"After ten minutes, {_subject(deployment)} is not ready", detail)
+
+
+def _of_scheduling(pod: Manifest) -> Iterator[Problem]:
+    if (scheduled := condition(pod, "PodScheduled")).get("reason") == "Unschedulable":
+        detail = scheduled.get("message", "").partition(" preemption: ")[0]
+        if "persistentvolumeclaim" in detail.lower():
+            yield Problem("MissingVolume", f"A volume for {_subject(pod)} is missing", detail)
+        elif f"Insufficient {GPU}" in detail:
+            yield Problem("NoFreeGpu", f"No GPU is free for {_subject(pod)}", detail)
+        else:
+            yield Problem("Unschedulable", f"No host has room for {_subject(pod)}", detail)
+
+
+def _of_containers(pod: Manifest) -> Iterator[Problem]:
+    subject = _subject(pod)
+    for container in pod.get("status", {}).get("containerStatuses", ()):
+        state = container.get("state", {})
+        waiting = state.get("waiting", {})
+        ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
+        if waiting.get("reason") in _UNPULLED:
+            yield Problem(
+                "ImageUnavailable", f"An image for {subject} cannot be pulled", waiting.get("message", "")
+            )
+        elif waiting.get("reason") in ("CreateContainerConfigError", "CreateContainerError"):
+            yield Problem("Refused", f"The host cannot start {subject}", waiting.get("message", ""))
+        elif ended and ended.get("reason") == "OOMKilled":
+            yield Problem("OutOfMemory", f"The memory of {subject} ran out", "give it more, or add shards")
+        elif ended:
+            # Any other output could hold anything, and more people may read a status than logs.
+            last = ended.get("message", "").strip().rpartition("\n")[2]
+            detail = last.removeprefix(_OWN_ERROR) if last.startswith(_OWN_ERROR) else ""
+            unexplained = f"status {ended.get('exitCode')}; see `kubectl logs --previous {name_of(pod)}`"
+            yield _explained(detail, pod) or Problem(
+                "Crashing", f"The process of {subject} ended", detail or unexplained
+            )
+
+
+def _of_reading(pod: Manifest, view: View) -> Iterator[Problem]:
+    if (reading := view.readings.get(name_of(pod))) is None:
+        return
+    if label(pod, COMPONENT) == "node" and (problem := _explained(reading.problem or "", pod)):
+        yield problem
+    for route in reading.routes:
+        has_bundle = "-" in route.name
+        if has_bundle and route.problem and not route.model:
+            yield Problem("BadModel", f"Routers cannot use the model of set {route.name}", route.problem)
+
+
+def _explained(text: str, pod: Manifest) -> Problem | None:
+    if "Kafka" in text and "unreachable" in text:
+        return Problem("KafkaUnreachable", "Kafka is unreachable", text)
+    if text.startswith("stale by"):
+        return Problem("Stale", f"Changes do not reach {_subject(pod)}", text)
+    if (generation := label(pod, GENERATION)) and ("model" in text or "bundle" in text):
+        return Problem("BadModel", f"Indexers cannot use the model of generation {generation}", text)
+    return None

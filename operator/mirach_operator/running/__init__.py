@@ -1,0 +1,1 @@
+"""Everything that touches a network: watches, writes, pods' status ports and Redis."""

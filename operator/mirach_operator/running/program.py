@@ -1,0 +1,143 @@
+"""The operator's process. kopf watches; its handlers only fill the mirror, which wakes the workers.
+
+No handler keeps state in a resource or needs a finalizer, so deleting one never waits for the operator.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import aiohttp
+import kopf
+from kubernetes.aio import client, config
+
+from mirach_operator.index import Images
+from mirach_operator.kinds import FEATURE, INDEX, WATCHED, Kind, Manifest
+from mirach_operator.running.api import Api, Refused
+from mirach_operator.running.mirror import Key, Mirror, label_selector
+from mirach_operator.running.reconciler import Reconciler
+from mirach_operator.running.releaser import Releaser
+from mirach_operator.running.surveyor import Surveyor
+from mirach_operator.running.workers import Workers
+from mirach_protocol.errors import InvalidInput
+
+_RELIST_S = 120
+_CONNECTIONS = 16
+_log = logging.getLogger("mirach.operator")
+
+
+async def run(images: Images, namespaces: Sequence[str], health_url: str | None) -> None:
+    """Until SIGTERM or Ctrl-C. No namespaces means all."""
+    unlimited = aiohttp.TCPConnector(limit=0)  # pods that do not answer must not use up a pool
+    async with aiohttp.ClientSession(connector=unlimited) as http, await _connect() as connection:
+        operator = _Operator(Api(connection), http, images, namespaces)
+        try:
+            await operator.list_everything()
+        except (Refused, aiohttp.ClientError, OSError) as error:
+            advice = "are the CRDs installed, and may this account list them?"
+            raise InvalidInput(f"the cluster cannot be read: {error}; {advice}") from None
+        operator.started.set()
+        _log.info("watching", extra={"namespaces": list(namespaces) or "all"})
+        relisting = asyncio.create_task(operator.keep_listing())
+        try:
+            await kopf.operator(
+                registry=_handlers(operator.mirror),
+                settings=_settings(),
+                standalone=True,
+                clusterwide=not namespaces,
+                namespaces=namespaces,
+                liveness_endpoint=health_url,
+            )
+        finally:
+            relisting.cancel()
+            await operator.stop()
+
+
+class _Operator:
+    def __init__(
+        self, api: Api, http: aiohttp.ClientSession, images: Images, namespaces: Sequence[str]
+    ) -> None:
+        self._api, self._namespaces = api, namespaces
+        self.mirror, self.started = Mirror(self._wake), asyncio.Event()
+        surveyor = Surveyor(api, self.mirror, http, lambda key: self._reconciling.wake(key))
+        reconciler = Reconciler(api, self.mirror, surveyor.latest, images)
+        self._surveying = Workers(surveyor.step, self.started)
+        self._reconciling: Workers = Workers(reconciler.step, self.started)
+        self._releasing = Workers(Releaser(api, self.mirror).step, self.started)
+
+    async def list_everything(self) -> None:
+        self.mirror.forget_deletions()
+        for kind in WATCHED:
+            for namespace in self._namespaces or (None,):
+                found = await self._api.listing(kind, namespace, label_selector(kind))
+                self.mirror.correct(
+                    kind, namespace, found["items"], int(found["metadata"]["resourceVersion"])
+                )
+
+    async def keep_listing(self) -> None:
+        while True:
+            await asyncio.sleep(_RELIST_S)
+            try:
+                await self.list_everything()
+            except (Refused, aiohttp.ClientError, OSError) as error:
+                _log.warning("the cluster cannot be read: %r", error)
+
+    async def stop(self) -> None:
+        for workers in (self._surveying, self._reconciling, self._releasing):
+            await workers.stop()
+
+    def _wake(self, kind: Kind, key: Key, old: Manifest | None, new: Manifest | None) -> None:
+        if kind != FEATURE:
+            self._reconciling.wake(key)
+        if kind in (INDEX, FEATURE) and _edition(old) != _edition(new):
+            self._releasing.wake(key)
+            if kind == INDEX:
+                self._surveying.wake(key)
+
+
+def _edition(resource: Manifest | None) -> object:
+    return resource and (resource["metadata"]["uid"], resource["metadata"]["generation"])
+
+
+async def _connect() -> client.ApiClient:
+    """Chooses credentials as kopf does."""
+    settings = client.Configuration()
+    settings.connection_pool_maxsize = _CONNECTIONS
+    try:
+        try:
+            config.load_incluster_config(settings)
+        except config.ConfigException:
+            await config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=settings)
+    except (config.ConfigException, OSError) as error:
+        raise InvalidInput(
+            f"no credentials for a cluster; run in a pod, or set KUBECONFIG ({error})"
+        ) from None
+    return client.ApiClient(settings)
+
+
+def _handlers(mirror: Mirror) -> kopf.OperatorRegistry:
+    def handler(kind: Kind) -> Callable[..., Any]:
+        async def on_event(event: kopf.RawEvent, **_: object) -> None:
+            (mirror.drop if event["type"] == "DELETED" else mirror.note)(kind, dict(event["object"]))
+
+        return on_event
+
+    registry = kopf.OperatorRegistry()
+    kopf.on.login(registry=registry)(kopf.login_via_client)
+    for kind in WATCHED:
+        kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)(handler(kind))
+    return registry
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # it would need rights over the whole cluster
+    settings.watching.server_timeout, settings.watching.client_timeout = 300, 310  # or a watch can stall
+    settings.watching.connect_timeout = 10
+    for kind in WATCHED:
+        if selector := label_selector(kind):
+            settings.watching.label_selectors[kind.api_version, kind.plural] = selector
+    return settings

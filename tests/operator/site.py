@@ -1,0 +1,104 @@
+"""A control plane with the chart installed, and the operator as a process under the chart's account."""
+
+import json
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+from helm.generate import CHART, NAMESPACE, REPOSITORY
+from mirach_operator.definitions.crds import crds
+from tests.services.kubernetes import Kubernetes
+from tests.services.process import HOST, Service, free_ports, wait_until
+
+ACCOUNT, INDEXES = "mirach-operator", "retrievalindexes"
+IMAGE, GPU_IMAGE = f"{REPOSITORY}:1", f"{REPOSITORY}:1-cuda"
+
+
+@contextmanager
+def installed_cluster():
+    with Kubernetes(crds=crds()) as cluster:
+        values = f"--set=image.repository={REPOSITORY},crds.install=false"
+        cluster.helm("install", "mirach", CHART, values, f"--namespace={NAMESPACE}", "--create-namespace")
+        yield cluster
+
+
+class Operator(Service):
+    """It stands in for the chart's own pod, which would be slower to kill and start."""
+
+    def __init__(self, cluster, *options):
+        super().__init__()
+        self.cluster, self.options = cluster, options
+        self.kubeconfig = cluster.kubeconfig_for(NAMESPACE, ACCOUNT)
+        (self.port,) = free_ports(1)
+
+    def command(self):
+        program = ["env", "-u", "KUBERNETES_SERVICE_HOST", f"KUBECONFIG={self.kubeconfig}", sys.executable]
+        options = [f"--image={IMAGE}", f"--gpu-image={GPU_IMAGE}", f"--host={HOST}", f"--port={self.port}"]
+        return [*program, "-m", "mirach", "operator", *options, *self.options]
+
+    def is_ready(self):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError), direct.open(f"http://{HOST}:{self.port}/healthz", timeout=5):
+            return True
+        return False
+
+    def writes(self):
+        return self.cluster.writes(NAMESPACE, ACCOUNT)
+
+    def complaints(self):
+        lines = self.output().splitlines()
+        return [line for line in lines if not line.startswith("{") or json.loads(line)["level"] != "info"]
+
+
+class Applied:
+    """One resource in a cluster."""
+
+    def __init__(self, cluster, resource, namespace=None):
+        self.cluster, self.api, self.name = cluster, cluster.api, resource["metadata"]["name"]
+        self.plural = INDEXES if resource["kind"] == "RetrievalIndex" else "features"
+        self.namespace = namespace or cluster.add_namespace()
+        self.api.create(self.plural, resource, self.namespace)
+
+    def get(self):
+        return self.api.get(self.plural, self.name, self.namespace)
+
+    def change(self, **spec):
+        self.api.patch(self.plural, self.name, {"spec": spec}, self.namespace)
+
+    def delete(self):
+        self.api.delete(self.plural, self.name, self.namespace)
+
+    def status(self):
+        """With `conditions` by type. None until it describes the latest spec."""
+        resource = self.get()
+        status = resource.get("status", {})
+        if status.get("observedGeneration") != resource["metadata"]["generation"]:
+            return None
+        return status | {"conditions": {each["type"]: each for each in status["conditions"]}}
+
+    def until(self, holds, timeout_s=30):
+        def check():
+            time.sleep(0.05)  # asking the API server is not cheap
+            return (status := self.status()) and holds(status) and status
+
+        try:
+            return wait_until(check, timeout_s)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}: {self.get().get('status', {}).get('conditions')}") from None
+
+    def until_reason(self, reason="Ready", timeout_s=30):
+        """The status, once that is the Ready condition's."""
+        return self.until(lambda status: status["conditions"]["Ready"]["reason"] == reason, timeout_s)
+
+    def children(self, plural, selector=""):
+        selector = ",".join(filter(None, [f"app.kubernetes.io/instance={self.name}", selector]))
+        return {each["metadata"]["name"]: each for each in self.api.list(plural, self.namespace, selector)}
+
+    def events(self):
+        events = self.api.list("events", self.namespace)
+        return [each for each in events if each["involvedObject"]["name"] == self.name]
+
+
+def roles(status):
+    return [(each["role"], each["share"], each["shards"], each.get("model")) for each in status["sets"]]

@@ -1,0 +1,242 @@
+"""The operator against a real control plane. Its pods only pretend to run."""
+
+import base64
+import time
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from mirach.cli import main
+from mirach_features import Registry, feature, request
+from mirach_features.stores.redis import RedisStore
+from mirach_operator.definitions.exports import feature_resource
+from mirach_operator.kinds import CHILDREN
+from tests.operator.resources import EVERYTHING, MODEL, SECRET, index
+from tests.operator.site import GPU_IMAGE, INDEXES, Applied, Operator, installed_cluster, roles
+from tests.services.kubelet import Kubelet
+from tests.services.process import required, wait_until
+from tests.services.redis import Redis
+
+QUICK = {"handoverSeconds": 0, "routers": {"replicas": 1}}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with required(), installed_cluster() as cluster:
+        for name, gpus in {"cpu-a": 0, "cpu-b": 0, "gpu-a": 2, "gpu-b": 2}.items():
+            cluster.add_node(name, gpus)
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def kubelet(cluster):
+    with Kubelet(cluster, run=False, absent_images=["example.org/absent"]) as kubelet:
+        yield kubelet
+
+
+@pytest.fixture(scope="module")
+def operator(cluster, kubelet):
+    with Operator(cluster) as operator:
+        yield operator
+        assert operator.complaints() == []
+
+
+@pytest.fixture
+def apply(cluster, operator):
+    applied = []
+    yield lambda *arguments: applied.append(Applied(cluster, *arguments)) or applied[-1]
+    for each in applied:
+        each.delete()
+
+
+def add_secret(applied, name, **texts):
+    applied.api.create("secrets", {"metadata": {"name": name}, "stringData": texts}, applied.namespace)
+
+
+def hosts(applied, component):
+    pods = applied.children("pods", f"app.kubernetes.io/component={component}").values()
+    return sorted(pod["spec"].get("nodeName", "") for pod in pods)
+
+
+def test_an_index_with_everything_says_what_it_lacks_and_then_settles(apply, cluster, kubelet, operator):
+    fields = EVERYTHING | {
+        "model": MODEL,
+        "handoverSeconds": 0,
+        "nodes": EVERYTHING["nodes"] | {"surge": True},
+    }
+    ads = apply(index(**fields))
+    assert (
+        "Secret access does not exist" in ads.until_reason("MissingSecret")["conditions"]["Ready"]["message"]
+    )
+    add_secret(ads, "access", text="redis://:hunter2@127.0.0.1:1")
+    add_secret(ads, "tls", **dict.fromkeys(["tls.crt", "tls.key", "ca.crt"], "hunter2"))
+    ads.until_reason("MissingVolume")
+    for claim in ("models", "snapshots"):
+        kubelet.add_claim(ads.namespace, claim)
+    status = ads.until_reason()
+    assert hosts(ads, "node") == ["gpu-a", "gpu-a", "gpu-b", "gpu-b"]
+    assert {host[:3] for host in hosts(ads, "router") + hosts(ads, "indexer")} == {"cpu"}
+    pods = cluster.api.list("pods", ads.namespace, status["selector"])
+    assert [pod["spec"]["containers"][0]["image"] for pod in pods] == [GPU_IMAGE] * 2
+    assert len({pod["spec"]["nodeName"] for pod in pods}) == 2
+    head, row = map(str.split, cluster.kubectl("get", "ri", "-n", ads.namespace).splitlines())
+    assert head == "NAME READY SERVING SHARDS REPLICAS ADS LAG MODEL REASON AGE".split()
+    assert row[:5] == ["ads", "True", "True", "2", "2"]
+
+    wait_until(lambda: {"MissingSecret", "Ready"} <= {event["reason"] for event in ads.events()})
+    wait_until(lambda: len(ads.children("configmaps")) == 3)
+    written = operator.writes()
+    operator.kill()
+    operator.start()
+    time.sleep(1)
+    assert operator.writes() == written
+
+    ads.change(gpuImage="example.org/mirach:2")  # every GPU is taken, so there is none for a surge
+    conditions = ads.until_reason("NoFreeGpu")["conditions"]
+    assert (conditions["Serving"]["status"], conditions["Degraded"]["status"]) == ("True", "True")
+    ads.change(nodes={"surge": False})
+    ads.until_reason()
+    everything = [
+        ads.get(),
+        ads.events(),
+        *(ads.children(kind.plural) for kind in CHILDREN),
+        operator.output(),
+    ]
+    assert "hunter2" not in str(everything) and base64.b64encode(b"hunter2").decode() not in str(everything)
+
+
+def test_deleted_and_edited_children_are_restored(apply, cluster):
+    ads = apply(index(**QUICK))
+    ads.until_reason()
+
+    def contents():
+        children = {kind: ads.children(kind.plural) for kind in CHILDREN}
+        for service in (
+            each for kind in children for each in children[kind].values() if kind.name == "Service"
+        ):
+            del service["spec"]["clusterIP"], service["spec"]["clusterIPs"]
+        return {
+            (kind.plural, name): each.get("spec") or each["data"]
+            for kind in children
+            for name, each in children[kind].items()
+        }
+
+    built = contents()
+    routes = next(name for plural, name in built if name.startswith("ads-router-"))
+    for plural, name, edit in [
+        ("deployments", "ads-cpu1-0", {"spec": {"replicas": 0}}),
+        ("deployments", "ads-indexers", {"spec": {"paused": True}}),
+        ("deployments", "ads-routers", {"spec": {"template": {"spec": {"nodeSelector": {"a": "b"}}}}}),
+        ("services", "ads", {"spec": {"type": "NodePort"}}),
+        ("services", "ads-routers", {"metadata": {"labels": None}, "spec": {"selector": {"a": "b"}}}),
+        ("networkpolicies", "ads-nodes", {"spec": {"ingress": [{}]}}),
+        ("configmaps", routes, {"data": {"routes.yaml": None, "other": ""}}),
+    ]:
+        cluster.api.patch(plural, name, edit, ads.namespace)
+    wait_until(lambda: contents() == built)
+    assert "Restored" in {event["reason"] for event in ads.events()}
+    for plural, name in built:
+        cluster.api.delete(plural, name, ads.namespace)
+    wait_until(lambda: contents() == built)
+
+    cluster.kubectl("rollout", "restart", "deployment/ads-cpu1-0", "-n", ads.namespace)
+    cluster.kubectl("scale", "retrievalindex/ads", "--replicas=2", "-n", ads.namespace)
+    ads.until(lambda status: status["replicas"] == 2)
+    assert "restartedAt" in str(ads.children("deployments")["ads-cpu1-0"]["spec"])
+    scale = cluster.api.get(INDEXES, "ads/scale", ads.namespace)["status"]
+    assert scale["replicas"] == 2 and "mirach.dev/shard=0" in scale["selector"]
+
+
+def test_two_operators_take_a_canary_through_failure_promotion_and_rollback(apply, cluster):
+    ads = apply(index(model={"path": "/models/a"}, **QUICK))
+    with Operator(cluster, f"--namespace={ads.namespace}") as second:
+        ads.until_reason()
+        ads.change(shards=3, image="example.org/absent")
+        status = ads.until_reason("ImageUnavailable")
+        assert roles(status) == [("Main", 100, 1, "/models/a"), ("Starting", 0, 3, "/models/a")]
+        assert status["conditions"]["Serving"]["status"] == "True"
+        ads.change(shards=1, image=None, model={"canary": {"path": "/models/b", "share": 20}})
+        assert roles(ads.until_reason()) == [("Main", 80, 1, "/models/a"), ("Canary", 20, 1, "/models/b")]
+        nodes = ads.children("pods", "app.kubernetes.io/component=node").keys()
+        ads.change(model={"path": "/models/b", "canary": {"path": "/models/a", "share": 0}})
+        assert roles(ads.until_reason()) == [("Main", 100, 1, "/models/b"), ("Canary", 0, 1, "/models/a")]
+        ads.change(model={"path": "/models/a", "canary": None})
+        assert roles(ads.until_reason()) == [("Main", 100, 1, "/models/a")]
+        assert ads.children("pods", "app.kubernetes.io/component=node").keys() < nodes
+        wait_until(lambda: len(ads.children("configmaps")) == len(ads.children("deployments")) == 3)
+        second.stop()
+        assert (second.process.returncode, second.complaints()) == (0, [])
+
+
+def test_what_cannot_be_created_is_reported_and_deletion_needs_no_operator(apply, cluster, operator):
+    namespace = cluster.add_namespace()
+    theirs = {"metadata": {"name": "kafka"}, "spec": {"ports": [{"port": 9092}]}}
+    theirs = cluster.api.create("services", theirs, namespace)
+    taken = apply(index("kafka", **QUICK), namespace)
+    unusable = apply(index("spaced", attributes={"a\N{NO-BREAK SPACE}b": "string"}), namespace)
+    invalid = apply(index("invalid", nodes={"nodeSelector": {"a b": "c"}}, **QUICK), namespace)
+    for applied, reason, words in [
+        (taken, "NameTaken", "Service kafka is not this index's"),
+        (unusable, "InvalidSpec", "attributes: 'a\\xa0b' cannot be a name"),
+        (invalid, "Refused", "nodeSelector"),
+    ]:
+        assert words in applied.until_reason(reason)["conditions"]["Ready"]["message"]
+    operator.kill()
+    for applied in (taken, unusable, invalid):
+        applied.delete()
+        assert applied.get() is None
+    wait_until(lambda: not any(taken.children(kind.plural) for kind in CHILDREN))
+    assert cluster.api.get("services", "kafka", namespace) == theirs
+    operator.start()
+
+
+def test_each_feature_is_released_alone_and_a_stuck_redis_holds_up_no_other(apply, cluster, redis_url):
+    def resource(name, factor, index_name="ads"):
+        return feature_resource(feature(name, request.number("age") * factor).compile(), index_name)
+
+    namespace = cluster.add_namespace()
+    with Redis() as stuck, stuck.frozen(), RedisStore(redis_url) as store:
+        apply(index("stuck", redis={"url": stuck.url}, **QUICK), namespace)
+        waiting, good = (
+            apply(resource("age_2", 2, "stuck"), namespace),
+            apply(resource("age_2", 2), namespace),
+        )
+        good.until_reason("MissingIndex")
+        add_secret(good, SECRET["name"], text=redis_url + "\n")
+        ads = apply(index(redis={"urlSecret": SECRET}, **QUICK), namespace)
+        tampered = resource("age_3", 3)
+        tampered["spec"]["config"]["nodes"][0]["field"] = "height"
+        bad = apply(tampered, namespace)
+        assert "they were changed" in bad.until_reason("InvalidConfig")["conditions"]["Ready"]["message"]
+        first, registry = good.until_reason("Released")["liveVersion"], Registry(store)
+        assert [(config.name, config.version) for config in registry.live()[0]] == [("age_2", first)]
+        stuck.kill()
+        waiting.until_reason("RedisUnreachable")
+
+        registry.pin("ranker-7", ["age_2"])
+        good.change(config=resource("age_2", 4)["spec"]["config"])
+        status = good.until_reason("Released")
+        assert status["liveVersion"] != first and status["pinnedBy"] == ["ranker-7"]
+        assert registry.pins() == {"ranker-7": {"age_2": first}}
+        good.change(config={"version": "0"})
+        assert good.until_reason("InvalidConfig")["liveVersion"] == status["liveVersion"]
+
+        rival = apply(resource("age_2", 5) | {"metadata": {"name": "rival"}}, namespace)
+        rival.until_reason("NameTaken")
+        good.delete()
+        last = rival.until_reason("Released")["liveVersion"]
+        rival.delete()
+        ads.delete()
+        assert [config.version for config in registry.live()[0]] == [last]
+
+
+def test_printed_features_are_applied_as_they_are(cluster):
+    printed = CliRunner().invoke(
+        main, ["operator", "features", "examples/features/features.py", "--index=ads"]
+    )
+    stored = cluster.kubectl(
+        "create", "--dry-run=server", "--filename=-", "--output=yaml", stdin=printed.stdout
+    )
+    given, kept = ([each["spec"] for each in yaml.safe_load_all(text)] for text in (printed.stdout, stored))
+    assert printed.exit_code == 0 and len(given) > 3 and kept == given

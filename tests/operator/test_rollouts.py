@@ -1,0 +1,201 @@
+"""Plans, followed through in a simulated cluster."""
+
+import random
+from datetime import timedelta
+
+import pytest
+
+from mirach_operator.children.names import GENERATION, SET
+from mirach_operator.planning.conditions import find
+from mirach_operator.planning.plan import build, plan
+from mirach_operator.planning.rollout import Member
+from mirach_operator.planning.view import Reading, is_ready, label, name_of, routes_of
+from tests.operator.simulation import Simulation
+
+A, B = {"path": "/models/a"}, {"path": "/models/b"}
+
+
+def roles(status):
+    return [(each.role, each.share, each.shards, each.model) for each in status.sets]
+
+
+def reason(status):
+    return find(status.conditions, "Ready").reason
+
+
+def a_change(rng):
+    path = "/models/" + rng.choice(["a", "b", "c", "bad"])
+    return rng.choice(
+        [
+            {"shards": rng.randint(1, 3)},
+            {"replicas": rng.randint(1, 2)},
+            {"device": rng.choice(["cpu", "gpu"])},
+            {"image": rng.choice(["one", "two", "bad"])},
+            {"attributes": {f"a{rng.randrange(99)}": "string"}},
+            {"model": {"path": path}},
+            {"model": {"path": path, "canary": None}, "shards": rng.randint(1, 3)},
+            {"model": {"canary": {"path": path, "share": rng.choice([0, 10, 100])}}},
+            {"model": {"canary": None}},
+        ]
+    )
+
+
+def assert_serving(cluster):
+    """A stopping router still answers, so what it uses must be there too."""
+    assert any(map(is_ready, cluster.of("router")))
+    indexed = {label(pod, GENERATION) for pod in cluster.of("indexer") if is_ready(pod)}
+    for router in (pod for pod in cluster.of("router") if "status" in pod):
+        assert any(map(cluster.is_covered, routes_of(router)))
+        assert {name.partition("-")[2] for name in routes_of(router) if cluster.is_covered(name)} <= indexed
+        assert all(
+            ("ConfigMap", volume["configMap"]["name"]) in cluster.children
+            for volume in router["spec"]["volumes"]
+            if "configMap" in volume
+        )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_changes_with_kills_at_any_step_keep_serving_and_converge(seed):
+    rng, cluster = random.Random(seed), Simulation(model=A)
+    cluster.settle()
+    views = [cluster.view()]
+    for _ in range(150):
+        if rng.random() < 0.12:
+            cluster.change(**a_change(rng))
+        views = [*views[-3:], cluster.view()]
+        cluster.operate(rng.choice(views), rng.choice([0, 1, 2, 5, None, None]))
+        cluster.control(lambda: rng.random() < 0.7)
+        assert_serving(cluster)
+    cluster.change(image="last", model=B | {"canary": None})
+    status = cluster.settle()
+    assert (reason(status), roles(status)) == ("Ready", [("Main", 100, cluster.index.spec.shards, B["path"])])
+    assert cluster.children.keys() == build(cluster.index, [Member.of(status.sets[0])]).keys()
+
+
+def test_a_set_that_never_gets_ready_leaves_the_old_one_as_it_was():
+    cluster = Simulation(model=A, resources={"limits": {"memory": "8Gi"}})
+    cluster.settle()
+    before = cluster.of("node") + cluster.of("router")
+    cluster.change(model={"path": "/models/bad"}, shards=2, resources={"limits": {"memory": "4Gi"}})
+    status = cluster.settle()
+    assert roles(status) == [("Main", 100, 1, A["path"]), ("Starting", 0, 2, "/models/bad")]
+    assert [each.status for each in status.conditions] == ["False", "True", "False"]
+    assert all(pod in cluster.pods.values() for pod in before)
+
+
+def test_a_first_set_that_never_served_makes_way_at_once():
+    cluster = Simulation(model={"path": "/models/bad"}, device="gpu")
+    cluster.settle()
+    cluster.change(model=A)
+    cluster.operate()
+    assert len({label(child, SET) for child in cluster.children.values()} - {None}) == 1
+
+
+def test_a_rollback_does_not_wait_for_new_shards():
+    cluster = Simulation(model=A | {"canary": B})
+    cluster.settle()
+    cluster.change(model={"canary": None}, shards=2)
+    cluster.operate()
+    expected = [("Main", 100, 1, A["path"]), ("Starting", 0, 2, A["path"]), ("Leaving", 0, 1, B["path"])]
+    assert roles(cluster.index.status) == expected
+
+
+def test_a_lost_status_costs_no_set_that_routers_use():
+    cluster = Simulation(model=A)
+    cluster.settle()
+    cluster.change(model={"path": "/models/bad"})
+    del cluster.resource["status"]
+    cluster.settle()
+    assert_serving(cluster)
+
+
+def test_a_router_on_a_lost_host_holds_the_old_set_only_for_a_while():
+    cluster = Simulation()
+    cluster.settle()
+    cluster.stop(lost := cluster.of("router")[0])
+    lost = cluster.pods[name_of(lost)]
+    cluster.change(shards=2)
+    for _ in range(20):
+        cluster.pods[name_of(lost)] = lost
+        cluster.operate()
+        cluster.control()
+    cluster.pods[name_of(lost)] = lost
+    assert [each.role for each in plan(cluster.index, cluster.view()).status.sets] == ["Main", "Leaving"]
+    cluster.now += timedelta(minutes=2)
+    assert [each.role for each in plan(cluster.index, cluster.view()).status.sets] == ["Main"]
+
+
+def hear(cluster, set_name, **reading):
+    for pod in (pod for pod in cluster.of("node") if label(pod, SET) == set_name):
+        cluster.readings[name_of(pod)] = Reading(**{"ready": True, "ads": 5, "staleness_s": 0.2} | reading)
+
+
+def test_routers_move_only_to_a_set_that_is_as_fresh():
+    cluster = Simulation()
+    cluster.settle()
+    hear(cluster, "cpu1")
+    cluster.change(shards=2)
+    assert [each.role for each in cluster.settle().sets] == ["Main", "Starting"]
+    hear(cluster, "cpu2", staleness_s=40)
+    assert [each.role for each in cluster.settle().sets] == ["Main", "Starting"]
+    hear(cluster, "cpu2")
+    assert roles(cluster.settle()) == [("Main", 100, 2, None)]
+
+
+def test_a_new_attribute_restarts_no_node_and_is_ready_once_all_know_it():
+    cluster = Simulation(shards=2)
+    cluster.settle()
+    hear(cluster, "cpu2", names=1)
+    before = cluster.of("node") + cluster.of("router")
+    cluster.change(attributes={"age": "integer"})
+    assert "learn the new attributes" in find(cluster.settle().conditions, "Ready").message
+    hear(cluster, "cpu2", names=2)
+    assert reason(cluster.settle()) == "Ready"
+    assert cluster.of("node") + cluster.of("router") == before
+
+
+def test_figures_are_written_only_on_a_real_change_and_at_a_bounded_rate():
+    cluster = Simulation(shards=2, replicas=2)
+    cluster.settle()
+    hear(cluster, "cpu2", model="ranker-1")
+    status = cluster.settle()
+    assert (status.ads, status.lag_seconds, status.model) == (10, 0, "ranker-1")
+    hear(cluster, "cpu2", ads=6, model="ranker-1")
+    assert not cluster.operate()
+    cluster.now += timedelta(seconds=10)
+    assert cluster.settle().ads == 12
+    cluster.now += timedelta(hours=1)
+    hear(cluster, "cpu2", ads=6, staleness_s=0.9, model="ranker-1")
+    assert not cluster.operate()
+
+
+@pytest.mark.parametrize(
+    ("ended", "expected", "words"),
+    [
+        ({"reason": "OOMKilled"}, "OutOfMemory", "add shards"),
+        ({"message": "log\nError: Kafka at a:1 is unreachable: refused\n"}, "KafkaUnreachable", "a:1"),
+        ({"message": "Error: /models/a: not a bundle"}, "BadModel", "not a bundle"),
+        ({"message": "Error: topic t has cleanup.policy=delete"}, "Crashing", "cleanup.policy"),
+        ({"message": "Traceback\nKeyError: 'hunter2'", "exitCode": 1}, "Crashing", "status 1; see"),
+    ],
+)
+def test_a_pods_end_is_explained(ended, expected, words):
+    cluster = Simulation(model=A)
+    cluster.settle()
+    (pod,) = cluster.of("indexer")
+    cluster.pods[name_of(pod)] = pod | {
+        "status": {"containerStatuses": [{"lastState": {"terminated": ended}}]}
+    }
+    cluster.operate()
+    degraded = find(cluster.index.status.conditions, "Degraded")
+    assert (degraded.status, degraded.reason) == ("True", expected)
+    assert words in degraded.message and "hunter2" not in degraded.message
+
+
+def test_a_problem_whose_words_keep_changing_is_written_once():
+    cluster = Simulation()
+    cluster.settle()
+    for seconds in (61, 62, 63):
+        hear(cluster, "cpu1", ready=False, staleness_s=None, problem=f"stale by {seconds} s")
+        assert cluster.operate() == (seconds == 61)
+    assert reason(cluster.index.status) == "Stale"
