@@ -21,6 +21,7 @@ class Funnel(msgspec.Struct):
 class WithoutHistory(StrEnum):
     """Why a user who has an id was answered as an unknown one."""
 
+    NO_STORE = "no_store"
     STORE_UNAVAILABLE = "store_unavailable"
     WITHHELD = "withheld"
 

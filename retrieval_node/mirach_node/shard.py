@@ -1,6 +1,7 @@
 """One resident set of ads: rows go in, while any number of threads search it."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -36,7 +37,8 @@ class Shard:
         self.spec, self._backend = spec, backend
         self.model: str | None = None  # that made the ads' vectors
         self.towers: Towers | None = None  # that model's, where users are answered without a router
-        self._writer, self._gate = threading.Lock(), Gate(self._publish)
+        own = weakref.proxy(self)  # a cycle would keep the ads of a model that has been swapped out
+        self._writer, self._gate = threading.Lock(), Gate(lambda: own._publish())
         self._contents = Contents(spec, self._gate.aside)
         self._checker, self._searcher = Checker(spec), Searcher(self._contents, backend)
         self._failure: BaseException | None = None

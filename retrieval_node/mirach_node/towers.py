@@ -39,7 +39,7 @@ class Towers:
         from mirach_features import MemoryStore, Reader
 
         self.name: str = model.name
-        self._model, self._timeout_s = model, store_timeout_s
+        self._model, self._has_store, self._timeout_s = model, store is not None, store_timeout_s
         self._reader = Reader(store or MemoryStore(), features=model.feature_configs)
         self._quiet_until = 0.0
         model.encode_users(self._reader.read_many([{}]))  # the first run is slow
@@ -56,8 +56,8 @@ class Towers:
         batch = self._reader.read_many(rows, min(self._timeout_s, max(spare_s, _SHORTEST_WAIT_S)))
         experts = self._encoded(batch)
         for own, (path, user) in zip(experts, wanted, strict=True):
-            if path.withheld and user.id is not None:
-                own.without_history = WithoutHistory.WITHHELD
+            if user.id is not None and (path.withheld or not self._has_store):
+                own.without_history = WithoutHistory.WITHHELD if path.withheld else WithoutHistory.NO_STORE
         if unread := batch.store_errors:
             # Features that lacked the store are missing, where an unknown user's counts are zero.
             again = self._encoded(self._reader.read_many([rows[at] | {"user": None} for at in unread]))

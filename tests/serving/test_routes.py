@@ -70,6 +70,18 @@ def test_resharding_waits_until_the_new_route_has_caught_up_and_fails_no_request
     assert {tuple(ids) for ids in load.results} == {tuple(BLUE), tuple(GREEN)}
 
 
+def test_a_route_that_hangs_leaves_time_for_another(cluster, file):
+    held = Held(small_index())
+    routes = (
+        route("blue", [cluster.node(held.index)]),
+        route("spare", [cluster.node(small_index(GREEN))], share=0),
+    )
+    client = cluster.client(cluster.following(write_routes(file, *routes)))
+    cluster.callback(held.release)
+    wait_until(lambda: len(ready_routes(client)) == 2)
+    assert (client.search(REQUEST, timeout_s=1.6).ids, held.sizes) == (GREEN, [1])
+
+
 def test_a_removed_route_finishes_its_requests(cluster, file):
     held = Held(small_index())
     router = cluster.following(write_routes(file, route("blue", [cluster.node(held.index)])))

@@ -1,7 +1,9 @@
 """A new model under load, and back. Each reply must be the one that the model it names would give."""
 
+import gc
 import itertools
 import shutil
+import weakref
 
 import pytest
 
@@ -46,6 +48,18 @@ def test_an_index_swaps_and_rolls_back_under_searches_and_writes(bundles, truths
             index.swap_model(folder)
             served(load, name)
     assert len(index) == len(ADS) + sum(writes.results) > len(ADS)
+
+
+def test_the_old_generation_is_freed_without_a_collection(bundles):
+    index = indexed(bundles[0])
+    index.search(REQUESTS[0])
+    old = [weakref.ref(each) for each in (index.model, index.shard._contents.ads, index.shard._backend)]
+    gc.disable()  # a server freezes what it has loaded
+    try:
+        index.swap_model(bundles[1])
+        assert [each() for each in old] == [None] * 3
+    finally:
+        gc.enable()
 
 
 def test_a_bad_bundle_is_refused_while_the_old_one_serves(bundles, truths, tmp_path):

@@ -56,6 +56,8 @@ def test_a_user_is_its_features_through_the_towers(index):
     assert len({tuple(reply.scores) for reply in replies}) == len(users)
     assert {(reply.model, reply.without_history) for reply in replies} == {(index.model.name, None)}
     assert index.search(KNOWN | {"user": {"id": 2**70}}) == replies[-1]
+    alone = indexed(index.model, store=None).search(KNOWN)
+    assert (alone.scores, alone.without_history) == (replies[-1].scores, "no_store")
 
 
 def test_nodes_and_routers_give_the_indexs_answers(cluster, index, router):

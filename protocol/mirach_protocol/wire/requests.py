@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from mirach_protocol.errors import InvalidInput, InvalidRequest
-from mirach_protocol.requests import Experts, Path, Request, parse_request, path_place
+from mirach_protocol.requests import Experts, Path, Request, parse_ad_id, parse_request, path_place
 from mirach_protocol.scalars import EPOCH
 from mirach_protocol.wire.documents import attributes_json, from_json, from_list, from_struct
 from mirach_protocol.wire.schema import MAX_ITEM_BYTES, MAX_MESSAGE_BYTES, public, raw
@@ -104,6 +104,12 @@ def read(kind: str, data: bytes) -> Any:
         return getattr(raw, kind).FromString(message.SerializeToString())
     except DecodeError:
         raise InvalidRequest(f"the message is not a valid mirach.v1.{kind}") from None
+
+
+def read_explain(data: bytes) -> tuple[int, Any]:
+    """An ExplainRequest's ad, and the message."""
+    message = read("ExplainRequest", data)
+    return parse_ad_id(message.ad_id if message.HasField("ad_id") else None), message
 
 
 def _drop_unknown(message: Any) -> bool:

@@ -11,18 +11,16 @@ from mirach_node.routing.route import Route
 from mirach_node.routing.users import Translated
 from mirach_node.search.standing import state_standing
 from mirach_protocol.replies import Explanation, Reason
-from mirach_protocol.requests import parse_ad_id
 from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import decode_explanation, decode_reply
-from mirach_protocol.wire.requests import read
+from mirach_protocol.wire.requests import read, read_explain
 from mirach_protocol.wire.schema import raw
 
 _SCORED = (Reason.BELOW_FLOOR, Reason.CAPPED, Reason.OUTRANKED, Reason.SERVED)
 
 
 def explain(route: Route, data: bytes, deadline: float) -> Explanation:
-    message = read("ExplainRequest", data)
-    ad_id = parse_ad_id(message.ad_id if message.HasField("ad_id") else None)
+    ad_id, message = read_explain(data)
     translated = _translated(route, message.request, deadline)
     message.request, request = for_shards(translated.data)
     found = map(decode_explanation, route.ask_all("Explain", message.SerializeToString(), deadline))

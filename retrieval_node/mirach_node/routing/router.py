@@ -23,6 +23,7 @@ from mirach_protocol.wire.requests import read
 
 Result = TypeVar("Result")
 _STATS_WAIT_S = 2.0  # for each of several routes, so that one that hangs does not hide the others
+_SHORTEST_TURN_S = 0.5
 _routed = metrics.get_meter("mirach").create_counter(
     "mirach.router.routed", "{request}", "Searches given to each route, while there are several"
 )
@@ -33,7 +34,7 @@ class Router:
         self._routes = routes
         self._max_in_flight, self._places = max_in_flight, threading.Semaphore(max_in_flight)
         self._writing = threading.Lock() if allow_apply else None
-        meters.gauge("mirach.ready", "", "1 if searches are answered", lambda: int(self.problem() is None))
+        meters.readiness(self.problem)
         meters.gauge("mirach.router.replicas", "{replica}", "Ready replicas of each shard", self._replicas)
 
     def problem(self) -> str | None:
@@ -55,11 +56,11 @@ class Router:
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
         request = read("ExplainRequest", data).request
-        return self._first(request, lambda route: explain(route, data, deadline))
+        return self._first(request, deadline, lambda route, until: explain(route, data, until))
 
     def count_ahead(self, data: bytes, deadline: float) -> int:
         request = read("CountAheadRequest", data).request
-        return self._first(request, lambda route: count_ahead(route, data, deadline))
+        return self._first(request, deadline, lambda route, until: count_ahead(route, data, until))
 
     def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
         with self._entries() as entries:
@@ -117,15 +118,15 @@ class Router:
         finally:
             self._routes.calls.discard(token)
 
-    def _first(self, request: bytes, ask: Callable[[Route], Result]) -> Result:
+    def _first(self, request: bytes, deadline: float, ask: Callable[[Route, float], Result]) -> Result:
         with self._entries() as entries:
             rest, errors = order(entries, request), []
             while rest:
                 try:
-                    return ask(rest[0].route)
+                    return ask(rest[0].route, _end_of_turn(rest[1:], deadline))
                 except ServiceError as error:
                     errors.append(error)
-                    rest = _still_worth_trying(rest[1:], error)
+                    rest = _still_worth_trying(rest[1:], error, deadline)
             raise errors[0]
 
     def _summary(self, problems: list[tuple[str, str | None]]) -> str:
@@ -149,22 +150,31 @@ def _spread(entries: list[Entry], requests: Sequence[bytes], deadline: float) ->
     while untried:
         route = next(iter(untried.values()))[0].route
         group = [at for at, rest in untried.items() if rest[0].route is route]
+        until = max(_end_of_turn(untried[at][1:], deadline) for at in group)
         _routed.add(len(group), {"route": route.name})
         try:
-            answers = route.search([requests[at] for at in group], deadline)
+            answers = route.search([requests[at] for at in group], until)
         except ServiceError as error:
             answers = [error] * len(group)
         for at, answer in zip(group, answers, strict=True):
             if isinstance(answer, bytes) or at not in outcomes:
                 outcomes[at] = answer
             rest = untried.pop(at)[1:]
-            if isinstance(answer, ServiceError) and (rest := _still_worth_trying(rest, answer)):
+            if isinstance(answer, ServiceError) and (rest := _still_worth_trying(rest, answer, deadline)):
                 untried[at] = rest
     return [outcomes[at] for at in range(len(requests))]
 
 
-def _still_worth_trying(rest: list[Entry], error: ServiceError) -> list[Entry]:
-    if error.code is StatusCode.DEADLINE_EXCEEDED:
+def _end_of_turn(rest: list[Entry], deadline: float) -> float:
+    """A route that hangs must leave time for the next. A tight deadline is worth more whole."""
+    now = time.monotonic()
+    if deadline - now > 2 * _SHORTEST_TURN_S and any(entry.route.is_whole() for entry in rest):
+        return (now + deadline) / 2
+    return deadline
+
+
+def _still_worth_trying(rest: list[Entry], error: ServiceError, deadline: float) -> list[Entry]:
+    if time.monotonic() >= deadline:
         return []
     if error.code is StatusCode.RESOURCE_EXHAUSTED:  # a busy route is still ready, so standbys stay out
         return [entry for entry in rest if standing(entry) == 0]

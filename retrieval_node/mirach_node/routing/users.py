@@ -9,6 +9,7 @@ from mirach_node.towers import Towers
 from mirach_protocol.errors import InvalidRequest
 from mirach_protocol.replies import WithoutHistory
 from mirach_protocol.requests import Experts, Request, without_history
+from mirach_protocol.wire.failures import failure, status_of
 from mirach_protocol.wire.requests import decode_request, put_experts, read
 from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS
 
@@ -37,7 +38,10 @@ class Users:
         if waiting:
             job = self._batcher.run([request for _, request in waiting.values()], deadline, len(waiting))
             for (at, (message, request)), made in zip(waiting.items(), job.results, strict=True):
-                outcomes[at] = made if isinstance(made, Exception) else _translated(message, request, made)
+                if isinstance(made, Exception):  # as a status, so that another route is tried
+                    outcomes[at] = failure(*status_of(made))
+                else:
+                    outcomes[at] = _translated(message, request, made)
         return outcomes
 
     def _pass(self, requests: list[Request]) -> list[list[Experts]]:

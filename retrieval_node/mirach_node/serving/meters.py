@@ -66,6 +66,9 @@ class Meters:
         self._pass_durations.record(duration_s)
         self._eligible.add(eligible)
 
+    def readiness(self, problem: Callable[[], str | None]) -> None:
+        self.gauge("mirach.ready", "", "1 if searches are answered", lambda: int(problem() is None))
+
     def gauge(self, name: str, unit: str, description: str, read: Callable[[], Any]) -> None:
         """`read` gives a number, None, or a list of numbers that each come with their attributes."""
 

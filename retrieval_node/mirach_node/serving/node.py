@@ -17,10 +17,9 @@ from mirach_node.shard import Shard, ShardDamaged
 from mirach_node.watching import Watcher
 from mirach_protocol.errors import InvalidRequest, unknown
 from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reply, ServerStats
-from mirach_protocol.requests import parse_ad_id
 from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import Outcome
-from mirach_protocol.wire.requests import read
+from mirach_protocol.wire.requests import read, read_explain
 
 STARTING = "starting: loading ads and warming kernels"
 _DAMAGED = "a write failed halfway, so the node must restart"
@@ -53,7 +52,7 @@ class Node:
         )
         self._closed_because: str | None = STARTING
         meters.queue_lengths[self] = lambda: self._searches.batcher.queued
-        meters.gauge("mirach.ready", "", "1 if searches are answered", lambda: int(self.problem() is None))
+        meters.readiness(self.problem)
         meters.gauge("mirach.ads", "{ad}", "Stored ads, serving or not", lambda: len(self.shard))
         meters.gauge("mirach.staleness", "s", "Changes older than this are all applied", self.staleness_s)
 
@@ -91,8 +90,7 @@ class Node:
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
         require_ready(self.problem, deadline)
-        message = read("ExplainRequest", data)
-        ad_id = parse_ad_id(message.ad_id if message.HasField("ad_id") else None)
+        ad_id, message = read_explain(data)
         asked = self._searches.checked(message.request, deadline)
         return _in_turn(self._explanations, lambda: self.shard.explain(ad_id, asked), deadline)
 

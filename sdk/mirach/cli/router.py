@@ -1,3 +1,5 @@
+import gc
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,7 +58,11 @@ def command(
     from mirach_protocol import telemetry
 
     def open_towers(folder: Path) -> Towers:
-        return Towers(model := open_model(folder), users.store_for(model), users.store_timeout_s)
+        is_first = "torch" not in sys.modules
+        towers = Towers(model := open_model(folder), users.store_for(model), users.store_timeout_s)
+        if is_first:
+            gc.freeze()  # a full collection would walk torch's many objects, and stall every call
+        return towers
 
     if bool(routes_file) == bool(shards) or (routes_file and users.model):
         raise click.UsageError("Give either --routes, or --shard with --model if there is one.")
