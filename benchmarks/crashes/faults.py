@@ -63,7 +63,7 @@ class Fleet(ExitStack):
         """One that serves, and its snapshot."""
         (number, count), node = self.rng.choice(list(self.nodes.items()))
         wait_until(node.is_serving, _PATIENCE_S, "a node to serve")
-        return node, self.site.spec_file.with_name(f"{self.site.topics.prefix}-{number}-of-{count}.snapshot")
+        return node, self.site.spec_file.with_name(f"{self.site.topics.log}-{number}-of-{count}.snapshot")
 
     def settle(self) -> None:
         """As `mirach publish --wait` does."""

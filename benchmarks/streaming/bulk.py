@@ -44,6 +44,7 @@ def index(report: Report, site: Site, indexer: IndexerProcess, count: int) -> st
 def take_over(report: Report, site: Site, indexer: IndexerProcess) -> None:
     indexer.stop()
     publisher, began_s = Publisher(site.spec_file, site.broker.address), time.perf_counter()
+    publisher.publish([{"type": "campaign", "id": 0, "deleted": True}])
     indexer.start()
     publisher.wait()
     report.note(

@@ -48,6 +48,10 @@ class Inputs:
             for number, value in changed.items():
                 keep(held, number, value)
 
+    def copy_from(self, other: "Inputs", number: int) -> None:
+        keep(self.contents, number, other.contents.get(number, b""))
+        keep(self.contexts, number, other.contexts.get(number, b""))
+
 
 def keep(held: dict[int, bytes], number: int, value: bytes) -> None:
     if value:

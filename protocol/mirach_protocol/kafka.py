@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, Message, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
 from mirach_protocol.errors import InvalidInput
@@ -34,6 +34,8 @@ _CONSUMER_GUARANTEES = {
     "auto.offset.reset": "earliest",
 }
 _JAAS_OPTION = re.compile(r"""\b(username|password)\s*=\s*(["'])((?:\\.|(?!\2)[^\\])*)\2""")
+_REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
+_INCIDENTAL = re.compile(r"^\S+/(bootstrap|\d+): | ?\(after \d+ms in state.*", re.DOTALL)
 _log = logging.getLogger("mirach.kafka")
 
 
@@ -59,19 +61,30 @@ class Cluster:
         own = {**_CONSUMER_GUARANTEES, "group.id": group, **(settings or {})}
         return self._client(Consumer, _CONSUMER_DEFAULTS, own)
 
-    def admin(self) -> AdminClient:
-        return self._client(AdminClient, {}, {})
+    def admin(self, faults: list[KafkaError] | None = None) -> AdminClient:
+        """When it is polled, it leaves in `faults` why its last attempt to connect failed."""
+
+        def note(error: KafkaError) -> None:
+            if faults is not None and error.code() != KafkaError._ALL_BROKERS_DOWN:
+                is_echo = faults and faults[0].code() in _REFUSALS and error.code() not in _REFUSALS
+                faults[:] = faults if is_echo else [error]
+
+        return self._client(AdminClient, {}, {"error_cb": note})
+
+    def unreachable(self, fault: KafkaError) -> ConnectionError:
+        verb = "refuses the connection" if fault.code() in _REFUSALS else "is unreachable"
+        cause = " ".join(_INCIDENTAL.sub("", self._redacted(fault.str())).split())
+        return ConnectionError(f"Kafka at {self.brokers} {verb}: {cause}")
 
     def partition_count(self, topic: str, timeout_s: float = 10) -> int:
         """Raises ConnectionError if no broker answers, and InvalidInput if the topic cannot be used."""
-        faults: list[str] = []
-        admin = self._client(AdminClient, {}, {"error_cb": lambda error: faults.append(error.str())})
+        faults: list[KafkaError] = []
+        admin = self.admin(faults)
         try:
             found = admin.list_topics(topic, timeout=timeout_s).topics[topic]
         except KafkaException as error:
             admin.poll(0)
-            cause = self._redacted(faults[0] if faults else error.args[0].str())
-            raise ConnectionError(f"Kafka at {self.brokers} is unreachable: {cause}") from None
+            raise self.unreachable(faults[0] if faults else error.args[0]) from None
         if found.error is not None:
             raise InvalidInput(f"Kafka topic {topic!r} at {self.brokers}: {found.error.str()}")
         return len(found.partitions)
@@ -114,6 +127,15 @@ def read_properties(path: str | PathLike[str]) -> dict[str, str]:
         else:
             properties[match[1]] = match[2]
     return properties
+
+
+def is_lasting(error: KafkaError) -> bool:
+    """Whether a consumer's error is one that waiting will not mend."""
+    return error.fatal() or error.name().endswith("AUTHORIZATION_FAILED")
+
+
+def cause_of(error: Exception) -> str:
+    return f"Kafka: {error.args[0].str()}" if isinstance(error, KafkaException) else str(error)
 
 
 def next_batch(consumer: Consumer, most: int, timeout_s: float) -> list[Message]:

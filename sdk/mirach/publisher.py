@@ -59,7 +59,7 @@ class Publisher:
         on_warning: Callable[[str], None] = _log.warning,
         remembered: int = 1_000_000,
     ) -> None:
-        self._encoder, self._timeout_s = Encoder(read_spec(spec_file)), timeout_s
+        spec, self._timeout_s = read_spec(spec_file), timeout_s
         self._topics = Topics(Cluster(brokers, properties), topic, topic_prefix)
         self._receipt = Receipt(self._topics.create_campaigns().topic_id, {})
         self._producer = self._topics.cluster.producer(
@@ -68,6 +68,9 @@ class Publisher:
         self._producer.list_topics(topic, timeout_s)  # or its first message waits for a periodic look-up
         self._failure: KafkaError | None = None
         self._admin, self._on_warning = self._topics.cluster.admin(), on_warning
+        # An indexer's --model may have replaced the spec's, and only such a generation has a name by default.
+        is_named = any(each.generation for each in self._topics.generations(self._admin))
+        self._encoder = Encoder(spec, "features" if spec.model else "either" if is_named else "embedding")
         self._is_indexed: bool | None = None
         self._sent = array("q")  # partition, offset and position of each valid record since the last wait
         self._given, self._remembered = 0, remembered

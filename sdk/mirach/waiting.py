@@ -1,23 +1,23 @@
-"""Waits until published records are in the index log, and then until every ready replica has applied them."""
+"""Waits until published records are in the live logs, and then until every ready replica has applied them."""
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaException
 
-from mirach_protocol.log.entries import PROGRESS_KEY, Progress, read_entry
-from mirach_protocol.log.reader import Place, Reader, Truncated
+from mirach_protocol.log.reader import FROM_EARLIEST, Place, Reader, Truncated
 from mirach_protocol.log.replicas import Report, read_report
 from mirach_protocol.log.surveys import Survey, survey
+from mirach_protocol.log.tails import Tail
 from mirach_protocol.log.topics import Topics
 
 _BATCH = 4096
 _NOTICE_S = 5
-_FROM_EARLIEST = {"auto.offset.reset": "earliest"}
+_LIVE_S = 3  # a generation that lags more is waited for only through its replicas
 _Result = TypeVar("_Result")
 
 
@@ -69,7 +69,7 @@ def wait_until_served(
 
 
 def serving_replicas(topics: Topics, receipt: Receipt, waiting_for: Callable[[str], None]) -> list[str]:
-    return _wait_for_replicas(topics, receipt, _wait_for_log(topics, receipt, waiting_for), waiting_for)
+    return _wait_for_replicas(topics, receipt, _wait_for_logs(topics, receipt, waiting_for), waiting_for)
 
 
 def complaints_since(
@@ -80,7 +80,7 @@ def complaints_since(
     starts = earlier.ends if earlier and earlier.topic_id == now.topic_id else {}
     reasons: dict[tuple[int, int], str] = {}
     if grown := [partition for partition, end in now.ends.items() if end != starts.get(partition, 0)]:
-        with Reader(topics.cluster, topics.rejected, f"{topics.prefix}.publishers", _FROM_EARLIEST) as reader:
+        with Reader(topics.cluster, topics.rejected, f"{topics.prefix}.publishers", FROM_EARLIEST) as reader:
             reader.add({partition: Place(starts.get(partition, OFFSET_BEGINNING)) for partition in grown})
             while now.lag(reader.positions):
                 waiting_for("the indexers' rejections")
@@ -91,30 +91,39 @@ def complaints_since(
     return reasons, now
 
 
-def _wait_for_log(topics: Topics, receipt: Receipt, waiting_for: Callable[[str], None]) -> str:
-    """Returns the log's id."""
-    log = survey(topics.cluster.admin(), topics.log)
-    with Reader(topics.cluster, topics.log, f"{topics.prefix}.publishers") as reader:
-        reader.add({partition: Place(end) for partition, end in log.ends.items()})
-        behind = set(log.ends)
-        while behind:
-            waiting_for("an indexer")
-            for message in reader.read(_BATCH, 0.1):
-                entry = message.key() == PROGRESS_KEY and read_entry(message.key(), message.value())
-                if isinstance(entry, Progress):
-                    offsets = {partition: mark.offset for partition, mark in entry.marks.items()}
-                    if receipt.is_within(entry.campaigns_id, offsets):
-                        behind.discard(message.partition())
-    return log.topic_id
+def _wait_for_logs(topics: Topics, receipt: Receipt, waiting_for: Callable[[str], None]) -> list[str]:
+    """Until one generation has the records, and so has each that keeps up. Returns the ids of all logs."""
+    admin = topics.cluster.admin()
+    with ExitStack() as stack:
+        tails = [stack.enter_context(Tail(each, admin)) for each in topics.generations(admin) or [topics]]
+        while True:
+            behind = [tail for tail in tails if not _has(tail, receipt)]
+            live = [tail.topics.log for tail in behind if _is_live(tail)]
+            if len(behind) < len(tails) and not live:
+                return [tail.log.topic_id for tail in tails]
+            waiting_for(f"an indexer of {live[0]}" if live and len(tails) > 1 else "an indexer")
+            for tail in behind:
+                tail.read(0.05 / len(behind))
+
+
+def _has(tail: Tail, receipt: Receipt) -> bool:
+    return len(tail.progresses) == len(tail.log.ends) and all(
+        receipt.is_within(each.campaigns_id, each.offsets()) for each in tail.progresses.values()
+    )
+
+
+def _is_live(tail: Tail) -> bool:
+    oldest_s = min((each.complete_s for each in tail.progresses.values()), default=0)
+    return len(tail.progresses) == len(tail.log.ends) and time.time() - oldest_s < _LIVE_S
 
 
 def _wait_for_replicas(
-    topics: Topics, receipt: Receipt, log_id: str, waiting_for: Callable[[str], None]
+    topics: Topics, receipt: Receipt, log_ids: Collection[str], waiting_for: Callable[[str], None]
 ) -> list[str]:
     """A replica that announces itself after this survey catches up with the log before it serves."""
     announced = survey(topics.cluster.admin(), topics.replicas)
     reports: dict[str, Report | None] = {}
-    with Reader(topics.cluster, topics.replicas, f"{topics.prefix}.publishers", _FROM_EARLIEST) as reader:
+    with Reader(topics.cluster, topics.replicas, f"{topics.prefix}.publishers", FROM_EARLIEST) as reader:
         reader.add({0: Place(OFFSET_BEGINNING)})
         while True:
             for message in reader.read(_BATCH, 0.1):
@@ -123,7 +132,7 @@ def _wait_for_replicas(
             serving = {
                 name: report
                 for name, report in sorted(reports.items())
-                if report and report.log_id == log_id and report.serves_until_s > time.time()
+                if report and report.log_id in log_ids and report.serves_until_s > time.time()
             }
             behind = [
                 name for name, at in serving.items() if not receipt.is_within(at.campaigns_id, at.offsets)

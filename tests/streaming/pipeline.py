@@ -16,6 +16,7 @@ from mirach_node.following.follower import Follower
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.reader import Place, Reader
 from mirach_protocol.log.surveys import survey
+from mirach_protocol.log.tails import Tail
 from mirach_protocol.log.topics import Topics
 from mirach_protocol.spec import read_spec
 from tests.services.process import wait_until
@@ -68,17 +69,24 @@ class Node:
 
 
 class Pipeline(ExitStack):
-    def __init__(self, kafka, folder, spec=SPEC, partitions=2):
+    def __init__(self, kafka, folder, spec=SPEC, partitions=2, generation=None):
         super().__init__()
         self.folder, self.spec_file, self.admin = folder, write_spec(folder, spec), kafka.admin()
-        self.topics = Topics(Cluster(kafka.address), kafka.create_topic(partitions=2))
+        self.topics = Topics(Cluster(kafka.address), kafka.create_topic(partitions=2), None, generation)
         self.topics.create(partitions)
         self.producer = self.topics.cluster.producer({"message.max.bytes": 1 << 24})
         self.producer.list_topics(self.topics.campaigns, 10)
 
+    def generation(self, name):
+        return Topics(self.topics.cluster, self.topics.campaigns, self.topics.prefix, name)
+
+    def new_indexer(self, spec=None, model=None, generation=None, **options):
+        topics = self.generation(generation or (model and model.name))
+        return Indexer(read_spec(self._spec_file(spec)), topics, session_s=3, model=model, **options)
+
     def indexer(self, spec=None, **options):
         """Returns a function that stops it."""
-        indexer = Indexer(read_spec(self._spec_file(spec)), self.topics, session_s=3, **options)
+        indexer = self.new_indexer(spec, **options)
         thread = threading.Thread(target=indexer.run)
         thread.start()
 
@@ -89,8 +97,8 @@ class Pipeline(ExitStack):
         self.callback(stop)
         return stop
 
-    def node(self, spec=None, **options):
-        node = Node(self._spec_file(spec), self.topics, **options)
+    def node(self, spec=None, generation=None, **options):
+        node = Node(self._spec_file(spec), self.generation(generation), **options)
         self.callback(node.feed.stop)
         return node
 
@@ -116,6 +124,10 @@ class Pipeline(ExitStack):
             found = []
             wait_until(lambda: found.extend(reader.read(10_000, 0.1)) or not ends.lag(reader.positions))
         return found
+
+    def progresses(self, generation):
+        with Tail(self.generation(generation), self.admin) as tail:
+            return tail.progresses
 
     def rejected(self):
         return [json.loads(message.value()) for message in self.messages(self.topics.rejected)]

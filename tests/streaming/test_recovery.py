@@ -174,7 +174,7 @@ def test_a_new_log_is_not_built_from_a_topic_whose_first_records_expired_unless_
     topics.create()  # this log has them
     pipeline.delete(topics.log)
     pipeline.topics = Topics(topics.cluster, topics.campaigns, f"{topics.prefix}-2")
-    pipeline.topics.create(2, accept_partial=True)  # a log that is empty is new too
+    pipeline.topics.create(2)  # a log that is empty is new too
     for each in (topics, pipeline.topics):
         with pytest.raises(
             InvalidInput, match=r"first records \(1 of them\).* --accept-partial, and publish"

@@ -2,27 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import repeat
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from mirach_indexer.encoder import Encoder
+from mirach_indexer.service.encoding import Encoding, split
 from mirach_indexer.service.intake import Arrival
-from mirach_indexer.service.ledger import Ledger
+from mirach_indexer.service.ledger import Ledger, Write
 from mirach_indexer.service.messages import read_message, shortened
-from mirach_protocol.blobs import Blobs
 from mirach_protocol.log.entries import Entry, Erased, Row
-from mirach_protocol.rows import REJECT, STOP, UPSERT, Rows
+from mirach_protocol.rows import REJECT, STOP, UPSERT
 from mirach_protocol.scalars import ABSENT
 from mirach_protocol.versions import APPLIED, REFUSED, Verdict, judge
-
-
-class Write(NamedTuple):
-    partition: int
-    entry: Entry
-    record: bytes | None = None
 
 
 class Decision:
@@ -32,11 +24,11 @@ class Decision:
         self,
         arrivals: list[Arrival],
         ledgers: Mapping[int, Ledger],
-        encoder: Encoder,
+        encoding: Encoding,
         traces: Mapping[str, str],
     ) -> None:
         self.writes: list[Write] = []
-        self._ledgers, self._encoder, self._traces, self._now_s = ledgers, encoder, traces, time.time()
+        self._ledgers, self._encoding, self._traces, self._now_s = ledgers, encoding, traces, time.time()
         self._applied = 0
         by_kind: dict[str, list[Arrival]] = {}
         for arrival in arrivals:
@@ -48,12 +40,18 @@ class Decision:
                 )
         for kind, alike in by_kind.items():
             self._decide(kind, alike)
+        encoding.revise(self.writes, ledgers)
         self.rejected = [arrival for arrival in arrivals if arrival.fault]
         stale = len(arrivals) - self._applied - len(self.rejected)
         self.outcomes = Counter(applied=self._applied, stale=stale, rejected=len(self.rejected))
 
     def _decide(self, kind: str, arrivals: list[Arrival]) -> None:
-        heads, columns = self._encode(kind, arrivals)
+        owners = (
+            (thing[1], self._ledgers[each.partition]) for each in arrivals if (thing := each.envelope.thing)
+        )
+        heads, columns, reasons = self._encoding.columns(map(_record_to_encode, arrivals), owners)
+        for at, reason in reasons.items():
+            arrivals[at].fault = arrivals[at].fault or reason
         ids, actions = heads["id"].tolist(), heads["action"].tolist()
         stored = [
             self._ledgers[arrival.partition].versions[kind].get(number, ABSENT)
@@ -62,29 +60,16 @@ class Decision:
         verdict = judge(heads, np.array(stored, np.int64))
         self._applied += int(np.count_nonzero(verdict.outcomes == APPLIED))
         heads["version"], heads["paused"] = verdict.versions, verdict.paused
-        versions, packed = verdict.versions.tolist(), _split(heads)
+        versions, packed = verdict.versions.tolist(), split(heads)
         for at in (*verdict.upserts.tolist(), *verdict.deletes.tolist()):
             arrival = arrivals[at]
-            body = (packed[at], *columns[at]) if actions[at] == UPSERT and kind != "delivery" else ()
+            body = (packed[at], *columns[at]) if actions[at] == UPSERT else ()
             row = Row(kind, ids[at], versions[at], actions[at], *self._stamps(arrival), "", *body)
             self.writes.append(
                 Write(arrival.partition, row, arrival.value if actions[at] == UPSERT else None)
             )
         if kind != "delivery":
             self._note_rejections(kind, arrivals, heads, stored, verdict)
-
-    def _encode(self, kind: str, arrivals: list[Arrival]) -> tuple[np.ndarray, list[tuple]]:
-        """Each has a readable id, and so gets a row."""
-        parts: list[np.ndarray] = []
-        columns: list[tuple] = []
-        for batch in self._encoder.encode(map(_record_to_encode, arrivals)):
-            for rejection in batch.rejected:
-                arrival = arrivals[len(columns) + rejection.position]
-                arrival.fault = arrival.fault or rejection.reason
-            heads, rest = _columns(batch.rows)
-            parts.append(heads)
-            columns += rest
-        return np.concatenate(parts), columns
 
     def _note_rejections(
         self, kind: str, arrivals: list[Arrival], heads: np.ndarray, stored: list[int], verdict: Verdict
@@ -107,15 +92,11 @@ class Decision:
             entry: Entry = Erased((kind, number), True)
             if is_stopped is not None:
                 version, action = versions.get(number, stored[at]), STOP if is_stopped else REJECT
-                entry = Row(kind, number, version, action, *self._stamps(arrival), reason_of(arrival))
+                entry = Row(kind, number, version, action, *self._stamps(arrival), shortened(arrival.fault))
             self.writes.append(Write(arrival.partition, entry))
 
     def _stamps(self, arrival: Arrival) -> tuple[float, float, str]:
         return self._now_s, arrival.envelope.published_s, self._traces.get(arrival.envelope.trace, "")
-
-
-def reason_of(arrival: Arrival) -> str:
-    return shortened(arrival.fault)
 
 
 def _record_to_encode(arrival: Arrival) -> Mapping[str, Any]:
@@ -125,25 +106,3 @@ def _record_to_encode(arrival: Arrival) -> Mapping[str, Any]:
         return record
     # An unknown field has the encoder reject it, and keep its version and its wish to stop.
     return {**record, "type": thing[0], "id": thing[1], "rejected": True}
-
-
-def _columns(rows: Rows) -> tuple[np.ndarray, Iterable[tuple]]:
-    """The heads of rows of one type, and the fields of each that follow `Row.head`."""
-    if ads := rows.ads:
-        columns = _strings(ads.targeting), _strings(ads.labels), _split(ads.vectors), ads.peaks.tolist()
-        return ads.heads, zip(*columns, strict=True)
-    if rows.campaigns:
-        return rows.campaigns.heads, zip(_strings(rows.campaigns.targeting))
-    assert rows.deliveries is not None
-    return rows.deliveries, repeat((), len(rows.deliveries))
-
-
-def _strings(blobs: Blobs) -> list[bytes]:
-    data = blobs.data.tobytes()
-    return [
-        data[at : at + size] for at, size in zip(blobs.starts.tolist(), blobs.lengths.tolist(), strict=True)
-    ]
-
-
-def _split(array: np.ndarray) -> list[bytes]:
-    return array.view(f"V{array.nbytes // len(array)}").reshape(-1).tolist()

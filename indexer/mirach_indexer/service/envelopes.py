@@ -31,8 +31,15 @@ class Heartbeat(msgspec.Struct, array_like=True, tag=1):
     at_s: float
 
 
-_decoder = msgspec.msgpack.Decoder(Envelope | Heartbeat)
+class Names(msgspec.Struct, array_like=True, tag=2):
+    """From an indexer that is starting, so that those with an older spec take the records that follow."""
+
+    attributes: dict[str, str]
+    labels: dict[str, str]
 
 
-def read_envelope(key: bytes | None) -> Envelope | Heartbeat | None:
+_decoder = msgspec.msgpack.Decoder(Envelope | Heartbeat | Names)
+
+
+def read_envelope(key: bytes | None) -> Envelope | Heartbeat | Names | None:
     return unseal(key, _decoder)

@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
-from mirach_protocol.kafka import Settings
+from mirach_protocol.kafka import Settings, is_lasting
 from mirach_protocol.log.topics import Topics
 
 _log = logging.getLogger("mirach.kafka")
@@ -29,7 +29,7 @@ class Membership:
         self.proof: Any = None
         self._lost: set[int] = set()
         self._topic = topics.sorted
-        self._consumer = topics.cluster.consumer(f"{topics.prefix}.writers", member_settings(session_s))
+        self._consumer = topics.cluster.consumer(topics.writers, member_settings(session_s))
         self._consumer.subscribe([topics.sorted], on_assign=self._gain, on_revoke=self._lose)
 
     def close(self) -> None:
@@ -39,7 +39,7 @@ class Membership:
         """The partitions that were taken away, even if they have been given back since."""
         event = self._consumer.poll(0)
         if event is not None and (error := event.error()):
-            if error.fatal():
+            if is_lasting(error):
                 raise KafkaException(error)
             _log.warning("the writers' group: %s", error.str())
         lost, self._lost = self._lost, set()

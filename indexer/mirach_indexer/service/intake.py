@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from mirach_indexer.service.envelopes import Envelope, Heartbeat, read_envelope
+from mirach_indexer.service.envelopes import Envelope, Heartbeat, Names, read_envelope
 from mirach_indexer.service.ledger import Ledger
 from mirach_protocol.log.entries import Mark, Progress
 from mirach_protocol.log.reader import place_after
@@ -19,6 +19,7 @@ _log = logging.getLogger("mirach.indexer")
 
 class Arrival(msgspec.Struct, gc=False):
     partition: int  # of the log
+    offset: int  # in the sorted topic
     envelope: Envelope
     value: bytes | None
     fault: str  # why it is rejected
@@ -26,7 +27,8 @@ class Arrival(msgspec.Struct, gc=False):
 
 def take_in(
     messages: Iterable[Any], ledgers: Mapping[int, Ledger], campaigns_id: str
-) -> tuple[list[Arrival], dict[int, Progress]]:
+) -> tuple[list[Arrival], dict[int, Progress], list[Names]]:
+    announced: list[Names] = []
     arrivals: list[Arrival] = []
     progresses: dict[int, Progress] = {}
     last = {}
@@ -41,6 +43,8 @@ def take_in(
             _log.error(
                 "skipping a foreign message at %s[%d]@%d", message.topic(), partition, message.offset()
             )
+        elif isinstance(envelope, Names):
+            announced += [envelope] * (envelope not in announced)
         elif envelope.sorted_id != progress.sorted_id:
             continue
         elif isinstance(envelope, Envelope):
@@ -50,12 +54,14 @@ def take_in(
             )
             if origin > progress.origins.get(source, (-1, -1)):
                 progress.origins[source] = origin
-                arrivals.append(Arrival(partition, envelope, message.value(), envelope.fault))
+                arrivals.append(
+                    Arrival(partition, message.offset(), envelope, message.value(), envelope.fault)
+                )
         elif envelope.campaigns_id == campaigns_id:
             _mark(progress, envelope)
     for partition, message in last.items():
         progresses[partition].sorted_place = place_after(message)
-    return arrivals, progresses
+    return arrivals, progresses, announced
 
 
 def _mark(progress: Progress, heartbeat: Heartbeat) -> None:

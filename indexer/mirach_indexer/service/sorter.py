@@ -10,11 +10,11 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from mirach_indexer.heads import rejected_head
-from mirach_indexer.service.envelopes import Envelope, Heartbeat
+from mirach_indexer.service.envelopes import Envelope, Heartbeat, Names
 from mirach_indexer.service.groups import member_settings
 from mirach_indexer.service.messages import read_message, stand_in, thing_in
 from mirach_indexer.service.metrics import LAG
-from mirach_protocol.log.reader import Place, Reader, epoch_of
+from mirach_protocol.log.reader import FROM_EARLIEST, Place, Reader, epoch_of
 from mirach_protocol.log.sealing import seal
 from mirach_protocol.log.surveys import Survey, Surveyor
 from mirach_protocol.log.things import partition_of
@@ -48,10 +48,16 @@ class Sorter:
         self._beaten: Survey | None = None
         self._committed: dict[int, Place] = {}
 
+    def announce(self, names: Names) -> None:
+        """Raises ConnectionError unless every writer will read them before any record published from now."""
+        self._send_to_all(seal(names))
+        if self._producer.flush(TIMEOUT_S):
+            raise ConnectionError(f"Kafka does not take messages for topic {self._topics.sorted}")
+
     def run(self) -> None:
         settings = {
             **member_settings(self._session_s),
-            "auto.offset.reset": "earliest",
+            **FROM_EARLIEST,
             "topic.metadata.refresh.interval.ms": 2000,  # new partitions hold up every heartbeat until read
         }
         with Reader(self._topics.cluster, self._topics.campaigns, self._group, settings) as reader:
@@ -107,9 +113,11 @@ class Sorter:
         if (passed := self._surveyor.passed(reader.positions)) and passed is not self._beaten:
             self._beaten = passed
             ids = self._sorted_id, self._campaigns_id
-            key = seal(Heartbeat(*ids, len(passed.ends), reader.positions, passed.at_s))
-            for partition in range(self._partitions):
-                self._send(partition, key, None)
+            self._send_to_all(seal(Heartbeat(*ids, len(passed.ends), reader.positions, passed.at_s)))
+
+    def _send_to_all(self, key: bytes) -> None:
+        for partition in range(self._partitions):
+            self._send(partition, key, None)
 
     def _send(self, partition: int, key: bytes, value: bytes | None) -> None:
         while True:

@@ -1,6 +1,5 @@
 """Rebuilds the ledgers of newly owned partitions from the log, a step at a time, while the others go on."""
 
-import logging
 import time
 from collections.abc import Iterable
 
@@ -14,14 +13,13 @@ from mirach_protocol.log.topics import REBUILD, Topics
 
 _BATCH = 2048
 _RETRY_S = 0.5
-_log = logging.getLogger("mirach.indexer")
 
 
 class Takeover:
-    def __init__(self, topics: Topics, log: Surveyor, sorted_id: str) -> None:
-        self._surveyor, self._sorted_id = log, sorted_id
+    def __init__(self, topics: Topics, log: Surveyor, model: str) -> None:
+        self._surveyor, self._model = log, model
         self._log_id, self._partitions = log.first.topic_id, len(log.first.ends)
-        self._reader = Reader(topics.cluster, topics.log, f"{topics.prefix}.writers")
+        self._reader = Reader(topics.cluster, topics.log, topics.writers)
         self._ledgers: dict[int, Ledger] = {}
         self._ends: dict[int, int] = {}
         self._retry_at_s = 0.0
@@ -59,10 +57,11 @@ class Takeover:
             self._surveyor.confirm()
             raise InvalidInput(f"{error}; {REBUILD}") from None
         done = [at for at in self._ledgers if self._reader.positions[at] >= self._ends[at]]
-        finished = [(partition, self._finished(self._ledgers[partition])) for partition in done]
+        finished = [(partition, self._ledgers[partition]) for partition in done]
+        for _, ledger in finished:
+            ledger.progress.check(self._partitions, self._model)
         if done:
             self.abandon(done)
-            _log.info("writing partitions %s of %s", sorted(done), self._reader.topic)
         return finished
 
     def _begin(self, partitions: set[int]) -> None:
@@ -74,11 +73,4 @@ class Takeover:
         self._reader.add(dict.fromkeys(partitions, Place()))
 
     def _start_over(self, partition: int) -> None:
-        nothing = Progress(self._log_id, self._partitions, self._sorted_id, Place(), "", {}, 0.0, {})
-        self._ledgers[partition] = Ledger(partition, nothing)
-
-    def _finished(self, ledger: Ledger) -> Ledger:
-        ledger.progress.check(self._partitions)
-        if ledger.progress.sorted_id != self._sorted_id:
-            ledger.progress.sorted_id, ledger.progress.sorted_place = self._sorted_id, Place()
-        return ledger
+        self._ledgers[partition] = Ledger(partition, Progress(self._log_id, self._partitions, self._model))

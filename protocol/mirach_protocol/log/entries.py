@@ -5,7 +5,8 @@
     schema             Schema    the names that rows may use; it comes before the rows that need it
     progress           Progress  ends each transaction
 
-The writer has already judged versions, so a reader applies every row, in order.
+The writer has already judged versions, so a reader applies every row, in order. With a model, a delivery's
+row may carry its ad's new vector, and nothing else of that ad.
 """
 
 from typing import NamedTuple, Self
@@ -41,6 +42,8 @@ class Row(msgspec.Struct, array_like=True, tag=0, gc=False):
     labels: bytes = b""
     vector: bytes = b""
     peak: float = 0.0
+    bias: float = 0.0  # in place of the head's
+    memo: bytes = b""  # for a writer with a model: an ad's content, or a delivery's context
 
 
 class Schema(msgspec.Struct, array_like=True, tag=1):
@@ -83,15 +86,31 @@ class Progress(msgspec.Struct, array_like=True, tag=2):
 
     log_id: str  # Kafka's id for the topic that its writer believed it was in
     partitions: int  # of the log, which the hash depends on
-    sorted_id: str
-    sorted_place: Place  # where to read on
-    campaigns_id: str
-    marks: dict[int, Mark]  # by partition of the campaign topic: every record before its mark is in
-    complete_s: float  # every record published before this time is in
+    model: str  # that made its vectors, if any
+    is_partial: bool = False  # a fill is under way, and the rest says nothing
+    sorted_id: str = ""
+    sorted_place: Place = Place()
+    campaigns_id: str = ""
+    marks: dict[int, Mark] = {}  # by partition of the campaign topic: every record before its mark is in
+    complete_s: float = 0.0  # every record published before this time is in
     # By "topic id/partition": the leader epoch and offset of its last record here. Earlier ones are repeats.
-    origins: dict[str, tuple[int, int]]
+    origins: dict[str, tuple[int, int]] = {}
 
-    def check(self, partitions: int) -> None:
+    @property
+    def is_new(self) -> bool:
+        return not (self.sorted_id or self.is_partial)
+
+    def offsets(self) -> dict[int, int]:
+        return {partition: mark.offset for partition, mark in self.marks.items()}
+
+    def check(self, partitions: int, model: str | None) -> None:
+        """Raises InvalidInput. None stands for any model."""
+        if model not in (None, self.model):
+            theirs, ours = (f"model {name}" if name else "no model" for name in (self.model, model))
+            raise InvalidInput(
+                f"the index log was written with {theirs}, and this process has {ours}; "
+                "each model needs a --generation of its own"
+            )
         if partitions != self.partitions:
             raise InvalidInput(
                 f"the index log was written with {self.partitions} partitions and now has {partitions}; "

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from mirach_protocol.kafka import Cluster, Settings, next_batch
+from mirach_protocol.kafka import Cluster, Settings, is_lasting, next_batch
 from mirach_protocol.log.topics import TIMEOUT_S
 
 _SETTINGS = {
@@ -19,6 +19,7 @@ _SETTINGS = {
     "message.max.bytes": 1 << 20,
     "fetch.error.backoff.ms": 100,
 }
+FROM_EARLIEST = {"auto.offset.reset": "earliest"}
 _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 _log = logging.getLogger("mirach.kafka")
 
@@ -32,6 +33,10 @@ class Place(NamedTuple):
 
 class Truncated(Exception):
     """Messages that a reader needs, or has read, are no longer in the topic."""
+
+    def __init__(self, topic: str, partition: int) -> None:
+        super().__init__(f"partition {partition} of topic {topic} was truncated")
+        self.partition = partition
 
 
 class Reader:
@@ -84,8 +89,8 @@ class Reader:
             elif error.code() == KafkaError._PARTITION_EOF:
                 ends[message.partition()] = message.offset()
             elif error.code() in _GONE:
-                raise Truncated(f"partition {message.partition()} of topic {self.topic} was truncated")
-            elif error.fatal():
+                raise Truncated(self.topic, message.partition())
+            elif is_lasting(error):
                 raise KafkaException(error)
             else:
                 _log.warning("topic %s: %s", self.topic, error.str())

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from mirach_protocol.kafka import Cluster
+from mirach_protocol.kafka import Cluster, is_lasting
 
 _TIMEOUT_S = 3
 _REMEMBERED = 4096
@@ -42,15 +42,22 @@ def survey(admin: AdminClient, topic: str) -> Survey:
     except KafkaException as error:
         if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise Missing(f"topic {topic} does not exist; `mirach indexer` creates it") from None
-        raise ConnectionError(f"Kafka does not answer for topic {topic}: {error.args[0].str()}") from None
+        verb = "refuses access to" if is_lasting(error.args[0]) else "does not answer for"
+        raise ConnectionError(f"Kafka {verb} topic {topic}: {error.args[0].str()}") from None
     finally:
         admin.poll(0)  # hands over the client's log lines
 
 
-def offsets_at(spec: OffsetSpec, admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+def offsets_at(
+    spec: OffsetSpec,
+    admin: AdminClient,
+    topic: str,
+    partitions: Iterable[int],
+    isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED,
+) -> dict[int, int]:
     found = admin.list_offsets(
         {TopicPartition(topic, partition): spec for partition in partitions},
-        isolation_level=IsolationLevel.READ_UNCOMMITTED,
+        isolation_level=isolation,
         request_timeout=_TIMEOUT_S,
     )
     return {at.partition: each.result().offset for at, each in found.items()}
@@ -60,8 +67,9 @@ class Surveyor:
     """Surveys a topic again and again on a thread of its own, inside a `with` block."""
 
     def __init__(self, cluster: Cluster, topic: str, interval_s: float) -> None:
-        self.topic, self.admin, self._interval_s = topic, cluster.admin(), interval_s
-        self.first = survey(self.admin, topic)
+        self._cluster, self._faults = cluster, list[KafkaError]()
+        self.topic, self.admin, self._interval_s = topic, cluster.admin(self._faults), interval_s
+        self.first = self._survey()
         self.fault: ConnectionError | None = None  # why the last attempt failed
         self._surveys = deque([self.first], _REMEMBERED)
         self._wake, self._stopping = threading.Event(), False
@@ -85,7 +93,7 @@ class Surveyor:
 
     def confirm(self) -> Survey:
         """One taken now. Raises ConnectionError or Replaced."""
-        return self._checked(survey(self.admin, self.topic))
+        return self._checked(self._survey())
 
     def passed(self, positions: Mapping[int, int]) -> Survey | None:
         """The newest survey whose ends these positions have reached."""
@@ -94,6 +102,16 @@ class Surveyor:
                 if not each.lag(positions):
                     return each
         return None
+
+    def _survey(self) -> Survey:
+        try:
+            taken = survey(self.admin, self.topic)
+        except ConnectionError as error:
+            if (faults := self._faults.copy()) and not isinstance(error, Missing):
+                raise self._cluster.unreachable(faults[0]) from None
+            raise
+        self._faults.clear()
+        return taken
 
     def _checked(self, taken: Survey) -> Survey:
         if taken.topic_id != self.first.topic_id:
@@ -107,7 +125,7 @@ class Surveyor:
             if self._stopping:
                 return
             try:
-                self._surveys.append(survey(self.admin, self.topic))
+                self._surveys.append(self._survey())
                 self.fault = None
             except ConnectionError as error:
                 self.fault = error

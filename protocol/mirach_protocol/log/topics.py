@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.chatter import Chatter
-from mirach_protocol.log.surveys import Missing, Survey, offsets_at, survey
+from mirach_protocol.log.surveys import Survey, survey
 
 MAX_RECORD_BYTES = 2 << 20
 TOO_LONG = f"too long; the limit is {MAX_RECORD_BYTES >> 20} MiB a record"
@@ -21,6 +21,8 @@ AD_PARTITIONS = 12
 TIMEOUT_S = 10
 REBUILD = "build a new index under another topic prefix, and publish every ad and campaign again"
 
+_GENERATION = "[a-z0-9-]{1,63}"
+_LONGEST_NAME = 249
 _HOUR_MS = 3_600_000
 _DURABLE = {"unclean.leader.election.enable": "false", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
 _QUEUE = {**_DURABLE, "cleanup.policy": "delete", "retention.ms": str(7 * 24 * _HOUR_MS)}
@@ -37,15 +39,42 @@ _log.addFilter(Chatter())
 
 
 class Topics:
-    def __init__(self, cluster: Cluster, campaigns: str = "campaigns", prefix: str | None = None) -> None:
+    """A generation has a log and writers of its own, and shares the rest with the others of its prefix."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        campaigns: str = "campaigns",
+        prefix: str | None = None,
+        generation: str | None = None,
+    ) -> None:
         self.cluster, self.campaigns, self.prefix = cluster, campaigns, prefix or campaigns
         for name in (self.campaigns, self.prefix):
             if not re.fullmatch(r"[\w.-]{1,240}", name, re.ASCII):
                 raise InvalidInput(
                     f"{shown(name)} cannot name a topic: use up to 240 letters, digits and ._-"
                 )
-        self.sorted, self.log = f"{self.prefix}.sorted", f"{self.prefix}.log"
+        if generation and not re.fullmatch(_GENERATION, generation):
+            raise InvalidInput(
+                f"{shown(generation)} cannot name a generation: use up to 63 of a-z, 0-9 and -"
+            )
+        self.generation, suffix = generation, f"-{generation}" if generation else ""
+        self.log, self.writers = f"{self.prefix}.log{suffix}", f"{self.prefix}.writers{suffix}"
+        if len(self.log) > _LONGEST_NAME:
+            raise InvalidInput(
+                f"the prefix and the generation make a topic's name of over {_LONGEST_NAME} bytes"
+            )
+        self.sorted = f"{self.prefix}.sorted"
         self.rejected, self.replicas = f"{self.prefix}.rejected", f"{self.prefix}.replicas"
+
+    def generations(self, admin: AdminClient) -> list["Topics"]:
+        """Those whose logs exist."""
+        pattern = re.compile(rf"{re.escape(self.prefix)}\.log(?:-({_GENERATION}))?")
+        found = filter(None, map(pattern.fullmatch, sorted(admin.list_topics(timeout=TIMEOUT_S).topics)))
+        return [Topics(self.cluster, self.campaigns, self.prefix, match[1]) for match in found]
+
+    def other_generations(self, admin: AdminClient) -> list["Topics"]:
+        return [each for each in self.generations(admin) if each.log != self.log]
 
     def create_campaigns(self) -> Survey:
         """If it is missing. Raises ConnectionError if no broker answers."""
@@ -54,23 +83,24 @@ class Topics:
     def create_replicas(self, admin: AdminClient) -> None:
         self._create(admin, self.replicas, 1, _REPORTS)
 
-    def create(self, ad_partitions: int | None = None, accept_partial: bool = False) -> None:
-        """Creates the topics that are missing.
-
-        Raises InvalidInput if one has unsafe settings, or if a new log would lack records that have expired.
-        """
+    def create(self, ad_partitions: int | None = None) -> None:
+        """Creates the topics that are missing. Raises InvalidInput if one has unsafe settings."""
         admin = self._admin()
-        campaigns = self._create(admin, self.campaigns, AD_PARTITIONS, _QUEUE)
-        if any(campaigns.ends.values()) and not accept_partial:
-            self._refuse_partial(admin, campaigns)
-        partitions = len(self._create(admin, self.log, 1 + (ad_partitions or AD_PARTITIONS), _LOG).ends)
+        self._create(admin, self.campaigns, AD_PARTITIONS, _QUEUE)
+        known = admin.list_topics(timeout=TIMEOUT_S).topics
+        names = self.log, *(each.log for each in self.generations(admin)), self.sorted
+        existing = next((name for name in names if name in known and known[name].partitions), None)
+        partitions = len(known[existing].partitions) if existing else 1 + (ad_partitions or AD_PARTITIONS)
         if partitions < 2 or ad_partitions not in (None, partitions - 1):
             raise InvalidInput(
-                f"topic {self.log} has one partition for campaigns and {partitions - 1} for ads, "
+                f"topic {existing} has one partition for campaigns and {partitions - 1} for ads, "
                 f"not {ad_partitions or 'one or more'}; for another number, {REBUILD}"
             )
-        if len(self._create(admin, self.sorted, partitions, _QUEUE).ends) != partitions:
-            raise InvalidInput(f"topic {self.sorted} must have {partitions} partitions, as {self.log} has")
+        for topic, settings in ((self.log, _LOG), (self.sorted, _QUEUE)):
+            if len(self._create(admin, topic, partitions, settings).ends) != partitions:
+                raise InvalidInput(
+                    f"topic {topic} must have {partitions} partitions, as the index's others have"
+                )
         self._create(admin, self.rejected, 1, _QUEUE)
         self.create_replicas(admin)
         for topic, wanted_settings in ((self.log, _LOG), (self.sorted, _QUEUE), (self.rejected, _QUEUE)):
@@ -89,27 +119,11 @@ class Topics:
     def is_indexed(self, admin: AdminClient, campaigns_id: str) -> bool:
         """Whether an index, under any prefix, is known to read the campaign topic."""
         with suppress(KafkaException):
-            if (
-                self.prefix == self.campaigns
-                and not admin.list_topics(self.log, TIMEOUT_S).topics[self.log].error
-            ):
+            if self.prefix == self.campaigns and self.generations(admin):
                 return True
             groups = admin.list_consumer_groups(request_timeout=TIMEOUT_S).result().valid
             return any(_sorters_of(campaigns_id) in group.group_id for group in groups)
         return False
-
-    def _refuse_partial(self, admin: AdminClient, campaigns: Survey) -> None:
-        """The sorted topic is no excuse: it may have been filled after those records had gone."""
-        lost = sum(offsets_at(OffsetSpec.earliest(), admin, self.campaigns, campaigns.ends).values())
-        with suppress(Missing):
-            if lost and any(survey(admin, self.log).ends.values()):
-                return
-        if lost:
-            raise InvalidInput(
-                f"the index log {self.log} is new, and topic {self.campaigns} no longer holds its first "
-                f"records ({lost:,} of them), so the index could lack ads, campaigns and pauses; start once "
-                "with --accept-partial, and publish every ad and campaign again before it takes searches"
-            )
 
     def _create(self, admin: AdminClient, topic: str, partitions: int, settings: Mapping[str, str]) -> Survey:
         known = admin.list_topics(topic, TIMEOUT_S)

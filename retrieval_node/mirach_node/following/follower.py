@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 import uuid
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -18,8 +19,9 @@ from mirach_node.following.reporter import Reporter
 from mirach_node.following.snapshots import Snapshots
 from mirach_node.shard import Shard
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.kafka import cause_of
 from mirach_protocol.log.reader import Place, Reader, Truncated
-from mirach_protocol.log.surveys import Replaced, Survey, Surveyor
+from mirach_protocol.log.surveys import Missing, Replaced, Survey, Surveyor
 from mirach_protocol.log.things import shard_partitions
 from mirach_protocol.log.topics import Topics, settings_of
 
@@ -41,6 +43,7 @@ class Follower:
     """A `Feed`. `place` is the shard's number, from 0, and the number of shards.
 
     No two running replicas may share a `name`. Keep it over a restart, or publishers wait for the old one.
+    A shard that names a model refuses a log of any other. One that names none is given the log's.
     """
 
     def __init__(
@@ -53,13 +56,13 @@ class Follower:
         snapshot_interval_s: float = 600,
         name: str | None = None,
     ) -> None:
-        self._shard, self._topics, self._place = shard, topics, place
+        self._shard, self._topics, self._place, self._model = shard, topics, place, shard.model
         self._max_staleness_s, self._snapshot_interval_s = max_staleness_s, snapshot_interval_s
-        file = f"{topics.prefix}-{place[0]}-of-{place[1]}.snapshot"
+        file = f"{topics.log}-{place[0]}-of-{place[1]}.snapshot"
         self._snapshots = Snapshots(snapshot_folder / file, shard) if snapshot_folder else None
         self._reporter = Reporter(topics, name or f"{socket.gethostname()} ({uuid.uuid4().hex[:8]})")
         self._replica: Replica | None = None
-        self._is_ready, self._is_first = False, True
+        self._is_ready, self._is_first, self._is_alone = False, True, True
         self._fault = ""
         self._lag: int | None = None
         self._announced_s = self._save_at_s = math.inf
@@ -82,7 +85,9 @@ class Follower:
         staleness_s = self.staleness_s()
         if self._is_ready and staleness_s <= self._max_staleness_s:
             return None
-        cause = self._fault
+        cause, replica = self._fault, self._replica
+        if replica and replica.is_partial:
+            return cause or f"the index log {self._topics.log} is still being filled from another generation"
         if self._lag and not (cause or self._is_ready):
             cause = f"catching up with the index log: {self._lag:,} offsets to go"
         if staleness_s <= self._max_staleness_s or self._lag is None:
@@ -96,9 +101,11 @@ class Follower:
         while not self._stopping.is_set():
             try:
                 self._follow()
+            except Missing as error:
+                self._note(self._with_generations(error))
             except (KafkaException, ConnectionError, InvalidInput) as error:
                 # The shard is still a true state of the log, and serves until that is too stale.
-                self._note(error.args[0].str() if isinstance(error, KafkaException) else str(error))
+                self._note(cause_of(error))
             except (Replaced, Truncated, _Void) as error:
                 self._forget(f"{error}; replaying the index log")
             except Exception as error:
@@ -111,6 +118,14 @@ class Follower:
             if was_ready and self._replica:
                 self._snapshots.save(self._replica.bookmark)
             self._snapshots.wait()
+
+    def _with_generations(self, error: Missing) -> str:
+        with suppress(KafkaException):
+            if others := self._topics.other_generations(self._topics.cluster.admin()):
+                return (
+                    f"{error}; the generations are: {', '.join(each.generation or 'none' for each in others)}"
+                )
+        return str(error)
 
     def _follow(self) -> None:
         topics = self._topics
@@ -163,7 +178,7 @@ class Follower:
         if bookmark is None:
             self._shard.restore({})
             bookmark = Bookmark(log.topic_id, len(log.ends), dict.fromkeys(partitions, Place()), log.at_s)
-        return Replica(self._shard, self._topics.log, bookmark)
+        return Replica(self._shard, self._topics.log, bookmark, self._model)
 
     def _take_stock(self, replica: Replica, surveyor: Surveyor, reader: Reader) -> Survey | None:
         """Returns the newest survey that the replica has passed."""
@@ -174,15 +189,20 @@ class Follower:
         return passed
 
     def _approach(self, replica: Replica, surveyor: Surveyor) -> None:
-        """Announces itself, then catches up once more, so that no publisher overlooks it."""
+        """Announces itself, then catches up once more, so that no publisher overlooks it.
+
+        A publisher waits for no generation that lags, so beside others it catches up with the input itself.
+        """
+        caught_up_s = min(replica.bookmark.checked_s, math.inf if self._is_alone else replica.complete_s)
         if replica.unknown_schemas:
             self._fault = "the index log's schema is damaged; restart the indexers"
-        elif replica.bookmark.checked_s > self._announced_s:
+        elif caught_up_s > self._announced_s:
             self._is_ready = True
             _log.info("caught up with %s: %s ads", self._topics.log, f"{len(self._shard):,}")
         elif self._announced_s == math.inf and self.staleness_s() <= self._max_staleness_s:
             self._report(replica)
             self._reporter.confirm()
+            self._is_alone = not self._topics.other_generations(surveyor.admin)
             self._announced_s = time.time()
             surveyor.hurry()
 

@@ -30,13 +30,18 @@ _log = logging.getLogger("mirach.node")
 
 
 class Replica:
-    def __init__(self, shard: Shard, topic: str, bookmark: Bookmark) -> None:
+    """`model` is the one that the log must have. None takes whichever it names."""
+
+    def __init__(self, shard: Shard, topic: str, bookmark: Bookmark, model: str | None = None) -> None:
+        self._model, self.is_partial = model, False
         self.bookmark, self._shard, self._topic = bookmark, shard, topic
         self.complete_s = 0.0  # every change published before this time is applied
         self.unknown_schemas: set[int] = set()  # partitions whose schema entry is damaged
         self._complete_s = dict.fromkeys(bookmark.places, 0.0)
         if bookmark.schema:
             self._declare(bookmark.schema, False)
+        for progress in bookmark.progresses.values():
+            self._check(progress)
         saved, bookmark.progresses = bookmark.progresses, {}
         self._advance(saved)
 
@@ -48,9 +53,11 @@ class Replica:
             if type(entry) is Row:
                 rows.append(entry)
             elif isinstance(entry, Progress):
-                entry.check(self.bookmark.partitions)
                 if entry.log_id == self.bookmark.log_id:
+                    self._check(entry)
                     progresses[message.partition()] = entry
+                    if entry.is_partial:  # the rows that follow may be old ones
+                        self._advance({message.partition(): entry})
             elif isinstance(entry, Schema):
                 self._declare(entry, is_serving)
                 self.unknown_schemas.discard(message.partition())
@@ -63,6 +70,10 @@ class Replica:
             if is_serving:
                 self._measure(rows, began_ns)
         self._advance(progresses)
+
+    def _check(self, progress: Progress) -> None:
+        progress.check(self.bookmark.partitions, self._model)
+        self._model, self._shard.model = progress.model, progress.model or None
 
     def _declare(self, schema: Schema, is_serving: bool) -> None:
         """Without a name that ads use, a request could not give it, and `not in` would hold for everyone."""
@@ -89,6 +100,7 @@ class Replica:
             if not known or known.complete_s != progress.complete_s:
                 self._complete_s[partition] = min(progress.complete_s, now_s)
         self.bookmark.progresses |= progresses
+        self.is_partial = any(each.is_partial for each in self.bookmark.progresses.values())
         self.complete_s = min(self._complete_s.values())
 
     def _measure(self, rows: list[Row], began_ns: int) -> None:

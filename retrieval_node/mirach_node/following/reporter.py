@@ -15,6 +15,8 @@ _TIMEOUT_S = 2
 class Reporter:
     def __init__(self, topics: Topics, name: str) -> None:
         self._topic, self._name = topics.replicas, name
+        if topics.generation:
+            self._name += f", generation {topics.generation}"
         self._producer = topics.cluster.producer({"linger.ms": 0, "message.timeout.ms": _TIMEOUT_S * 1000})
         self._failure: KafkaError | None = None
         self._has_reported = False

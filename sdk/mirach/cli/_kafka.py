@@ -23,6 +23,9 @@ spec_option = click.option(
     required=True,
     help="The index's YAML spec.",
 )
+generation_option = click.option(
+    "--generation", metavar="NAME", help="Which of the index's logs.  [default: the model's name, if any]"
+)
 
 
 def topic_options(command: Command, required: bool = True) -> Command:
@@ -49,11 +52,23 @@ def topic_options(command: Command, required: bool = True) -> Command:
     return command
 
 
-def open_topics(brokers: str, kafka_properties: str | None, topic: str, topic_prefix: str | None) -> "Topics":
+def open_topics(
+    brokers: str,
+    kafka_properties: str | None,
+    topic: str,
+    topic_prefix: str | None,
+    generation: str | None,
+    model: str | None,
+) -> "Topics":
     from mirach_protocol.kafka import Cluster
     from mirach_protocol.log.topics import Topics
 
-    return Topics(Cluster.from_file(brokers, kafka_properties), topic, topic_prefix)
+    return Topics(
+        Cluster.from_file(brokers, kafka_properties),
+        topic,
+        topic_prefix,
+        model if generation is None else generation,
+    )
 
 
 def seconds_option(flag: str, default: float, help: str) -> Any:
@@ -66,6 +81,7 @@ def seconds_option(flag: str, default: float, help: str) -> Any:
 def feed_options(command: Command) -> Command:
     """Gives a command the keyword arguments of `open_feed`."""
     for option in (
+        generation_option,
         seconds_option("--snapshot-interval", 600, "Between snapshots."),
         click.option(
             "--snapshots",
@@ -110,7 +126,7 @@ def open_feed(
         return None
     from mirach_node.following.follower import Follower
 
-    topics, given = open_topics(brokers, **names), click.get_current_context().params
+    topics, given = open_topics(brokers, model=index.shard.model, **names), click.get_current_context().params
     if not replica_name and given.get("port"):
         replica_name = f"{socket.gethostname()} ({given['host']}:{given['port']})"
     name = replica_name and f"{replica_name}, shard {shard[0]}/{shard[1]}"

@@ -1,16 +1,18 @@
 import gc
 import signal
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
 
-from mirach.cli._kafka import open_topics, seconds_option, spec_option, topic_options
+from mirach.cli._kafka import generation_option, open_topics, seconds_option, spec_option, topic_options
 
 
 @click.command()
 @spec_option
 @topic_options
+@click.option("--model", "model_folder", type=click.Path(), help="A bundle, in place of the spec's.")
+@generation_option
 @click.option(
     "--partitions",
     type=click.IntRange(1, 4096),
@@ -20,23 +22,48 @@ from mirach.cli._kafka import open_topics, seconds_option, spec_option, topic_op
 @click.option(
     "--accept-partial",
     is_flag=True,
-    help="Start a new index log though the topic's first records have expired. Then publish them all again.",
+    help="Start a new index log without the ads whose records have expired, or that the model cannot encode.",
 )
+@seconds_option(
+    "--connect-timeout", 30, "Fail if Kafka has not worked by then. Later outages are waited out."
+)
+@click.option("--port", type=click.IntRange(1, 65535), help="Answer grpc.health checks on this port.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 or :: admits other machines.")
 def command(
-    spec_file: str, partitions: int | None, session_timeout_s: float, accept_partial: bool, **names: Any
+    spec_file: str,
+    model_folder: str | None,
+    partitions: int | None,
+    session_timeout_s: float,
+    accept_partial: bool,
+    connect_timeout_s: float,
+    port: int | None,
+    host: str,
+    **names: Any,
 ) -> None:
     """Turn the campaign topic's records into the index log, until SIGTERM or Ctrl-C.
 
-    Start more of these to share the work.
+    Start more of these to share the work. With a new model, it fills a new generation beside the old one.
     """
     from mirach_indexer.service.indexer import Indexer
     from mirach_protocol import telemetry
     from mirach_protocol.spec import read_spec
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt):
-        spec, topics = read_spec(spec_file), open_topics(**names)
-        indexer = Indexer(spec, topics, partitions, session_timeout_s, accept_partial)
+    with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt), ExitStack() as ending:
+        spec, model, probes = read_spec(spec_file), None, {}
+        if port:
+            from mirach.cli._health import health_port
+
+            probes["on_ready"] = ending.enter_context(health_port(host, port))
+        if folder := model_folder or spec.model:
+            from mirach_model.bundle import load_model
+
+            model = load_model(folder)
+        topics = open_topics(model=model.name if model else None, **names)
+        indexer = Indexer(spec, topics, partitions, session_timeout_s, accept_partial, model, **probes)
         gc.freeze()  # a full collection would walk the compiler's many objects, and hold up every change
         gc.set_threshold(50_000)  # a batch's objects go when it does
-        indexer.run()
+        try:
+            indexer.run(connect_timeout_s)
+        except ConnectionError as error:
+            raise click.ClickException(str(error)) from None

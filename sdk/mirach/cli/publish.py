@@ -33,7 +33,7 @@ def command(
 
     from mirach.publisher import Publisher
     from mirach_protocol import telemetry
-    from mirach_protocol.kafka import read_properties
+    from mirach_protocol.kafka import cause_of, read_properties
 
     problems, properties = Problems(), read_properties(kafka_properties) if kafka_properties else None
     try:
@@ -55,10 +55,8 @@ def command(
             click.echo(f"published {_counted(published, 'record')}, rejected {problems.count:,}{unread}")
             if wait:
                 _wait(publisher, lines, problems)
-    except (ConnectionError, TimeoutError) as error:
-        raise click.ClickException(str(error)) from None
-    except KafkaException as error:
-        raise click.ClickException(f"Kafka: {error.args[0].str()}") from None
+    except (ConnectionError, TimeoutError, KafkaException) as error:
+        raise click.ClickException(cause_of(error)) from None
     problems.exit()
 
 
