@@ -65,7 +65,12 @@ class Cluster(ExitStack):
 
 
 def route(name, *shards, **others):
-    return {"name": name, "shards": [[replica.address for replica in shard] for shard in shards], **others}
+    return {
+        "name": name,
+        "shards": [[replica.address for replica in shard] for shard in shards],
+        "share": 1,
+        **others,
+    }
 
 
 def write_routes(file, *routes):

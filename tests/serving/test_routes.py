@@ -128,7 +128,8 @@ def test_a_write_reaches_every_route(cluster, file):
     ("routes", "cause"),
     [
         ("[{name: a, shard: [[x]]}]", r"routes\[0\]: unknown field 'shard'; did you mean 'shards'"),
-        ("[{name: a, shards: [x]}, {name: a, shards: [y]}]", "route 'a': each route needs .* of its own"),
+        ("[{name: a, shards: [x], share: 1}, {name: a, shards: [y]}]", "route 'a': .* name of its own"),
+        ("[{name: a, shards: [x], share: 1}, {name: b, shards: [y]}]", "route 'b': share is required"),
         ("[{name: a, shards: [[]]}]", "route 'a': shards: expected one or more"),
         ("[{name: a, shards: ['x:0']}]", "route 'a': expected HOST:PORT"),
         ("[{name: a, shards: [x], share: -1}]", "share: expected 0 or more"),

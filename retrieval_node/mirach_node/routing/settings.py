@@ -54,6 +54,8 @@ def _routes(document: Any, folder: Path) -> list[RouteSettings]:
         try:
             if name in routes or not (name and name.isprintable()):
                 raise InvalidInput("each route needs a printable name of its own")
+            if route.share is None and len(given) > 1:  # a lost field must not give a canary most users
+                raise InvalidInput("share is required, as there are several routes")
             if not 0 <= share < math.inf:
                 raise InvalidInput(f"share: expected 0 or more, got {share}")
             model = folder / route.model if route.model else None
