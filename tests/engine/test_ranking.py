@@ -108,5 +108,6 @@ def test_a_guessed_bar_never_changes_the_answer(monkeypatch, deviations):
     index, reference = (applied(Index(4, TYPES, backend=name), records) for name in ("cpu", "reference"))
     values = numbers.normal(size=(3, 4))
     requests = [ask(k, values, attributes={"age": age}) for k in (10, 1000, 9000) for age in (0, 5, 50)]
+    assert index.search(requests[-1]).eligible == 40_000  # so the next search guesses
     for reply, request in zip(index.search_many(requests), requests, strict=True):
         assert_same_reply(reply, reference.search(request).to_dict())

@@ -27,6 +27,7 @@ class CpuBackend:
         self._threads = threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
         self._pool, self._pool_process = ThreadPoolExecutor(1), 0
         self._local = threading.local()
+        self._last_eligible = 0  # says whether a guess is likely to pay
 
     def reserve(self, ads: int) -> None:
         """The tables are read where they are."""
@@ -35,9 +36,14 @@ class CpuBackend:
         self._tables = tables
 
     def search(self, batch: Batch) -> list[Ranking]:
+        rankings = self._rank_with_guesses(batch)
+        self._last_eligible = rankings[0].eligible
+        return rankings
+
+    def _rank_with_guesses(self, batch: Batch) -> list[Ranking]:
         pacing = np.empty((len(batch.users), self._tables.campaign_count), np.float32)
         matches = np.empty(batch.words, np.uint32), pacing
-        sample = guesses.sample_paths(batch.paths, self._tables.page_count)
+        sample = guesses.sample_paths(batch.paths, self._last_eligible)
         if sample is None:
             return self._rank(batch, matches, matching=True)
         sampled = self._rank(batch._replace(paths=sample), matches, matching=True, sampling=True)

@@ -10,11 +10,14 @@ from numba import uint64
 
 from mirach_kernels.batch import Ranking
 from mirach_kernels.cpu.codegen import inlined
-from mirach_kernels.tables import PAGE_SLOTS
 
 _ONE_IN = 32
 _DEVIATIONS = 4.5  # about one guess in 50,000 is too high
-_LEAST_K, _LEAST_PAGES, _LEAST_SLOTS_PER_K = 1000, 512, 3  # below these, a guess costs more than it saves
+_LEAST_K, _LEAST_ELIGIBLE, _LEAST_ELIGIBLE_PER_K = (
+    1000,
+    30_000,
+    3,
+)  # below these, a guess costs more than it saves
 
 
 @inlined
@@ -26,11 +29,11 @@ def sampled_slots(page: int) -> int:
     )
 
 
-def sample_paths(paths: np.ndarray, page_count: int) -> np.ndarray | None:
+def sample_paths(paths: np.ndarray, eligible: int) -> np.ndarray | None:
     """The paths to run over the sample, if any is worth it. A cap bites less there, and would mislead."""
-    if page_count < _LEAST_PAGES:
+    if eligible < _LEAST_ELIGIBLE:
         return None
-    most = page_count * PAGE_SLOTS // _LEAST_SLOTS_PER_K
+    most = eligible // _LEAST_ELIGIBLE_PER_K
     ranks = [
         _safe_rank(k) if _LEAST_K <= k <= most and not cap else 0 for k, cap in paths[["k", "cap"]].tolist()
     ]

@@ -10,6 +10,7 @@ from mirach_kernels.cpu.dots import STEP_WEIGHTS, TILE
 from mirach_kernels.cpu.eligibility import LIST_ROOM, Listing, Queue
 from mirach_kernels.cpu.lanes import LANES
 from mirach_kernels.cpu.match import CURSOR, REGISTER_WORDS
+from mirach_kernels.cpu.ordering import BUCKETS, STACK_ROOM
 from mirach_kernels.cpu.scan import Stages
 from mirach_kernels.cpu.score import GROUP, GROUPS, Experts
 from mirach_kernels.cpu.sift import FIELDS, QUEUE_ROOM, STRETCH
@@ -45,7 +46,7 @@ def new_scratch(steps: int, users: int, dim: int) -> Scratch:
             bars=np.zeros((PATHS_PER_USER, 2), np.float32),
             tie=np.zeros(2),
             columns=allocate(GROUPS * 2 * isa.COLUMNS * LANES, np.float64),
-            stack=np.zeros(128, np.int64),
+            stack=np.zeros(STACK_ROOM + BUCKETS, np.int64),
         ),
     )
 

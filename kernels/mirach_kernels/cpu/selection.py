@@ -5,13 +5,13 @@ never win it back. Threads share one buffer a path, and so one bar.
 """
 
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
 
 from mirach_kernels.batch import CANDIDATE
 from mirach_kernels.cpu.codegen import inlined, kernel
+from mirach_kernels.cpu.ordering import beats, bucket_sort, fields_of, partial_sort, write
 
 # Columns of `Selections.state`. A row fills one cache line.
 LOCK, COUNT, ELIGIBLE, COUNTED, FIRST, ROOM, FIRST_TALLY, TALLY_MASK = range(8)
@@ -40,23 +40,6 @@ def new_selections(paths: np.ndarray, guessed_bars: dict[int, np.void]) -> Selec
     return Selections(np.array(state), candidates, np.zeros(tallies, TALLY))
 
 
-@inlined
-def _fields(candidate: np.record) -> Any:
-    return candidate.score, candidate.relevance, candidate.id, candidate.advertiser
-
-
-@inlined
-def _beats(left: Any, right: Any) -> bool:
-    if left[0] != right[0]:
-        return left[0] > right[0]
-    return left[1] > right[1] if left[1] != right[1] else left[2] < right[2]
-
-
-@inlined
-def _write(candidate: np.record, fields: Any) -> None:
-    candidate.score, candidate.relevance, candidate.id, candidate.advertiser = fields
-
-
 @kernel
 def offer(
     selections: Selections, number: int, path: np.record, offered: np.ndarray, stack: np.ndarray
@@ -64,20 +47,20 @@ def offer(
     """The caller holds the path's lock."""
     state, candidates = selections.state[number], selections.candidates
     for at in range(len(offered)):
-        ad = _fields(offered[at])
-        if not _beats(ad, _fields(candidates[state[FIRST] - 1])):
+        ad = fields_of(offered[at])
+        if not beats(ad, fields_of(candidates[state[FIRST] - 1])):
             continue
         if path.counts:
             state[COUNTED] += 1
             continue
         if path.cap and ad[3]:
             tally = selections.tallies[_find_tally(selections.tallies, state, ad[3])]
-            if tally.count == path.cap and not _beats(ad, _fields(candidates[state[FIRST] + tally.last])):
+            if tally.count == path.cap and not beats(ad, fields_of(candidates[state[FIRST] + tally.last])):
                 continue
-        _write(candidates[state[FIRST] + state[COUNT]], ad)
+        write(candidates[state[FIRST] + state[COUNT]], ad)
         state[COUNT] += 1
         if state[COUNT] == state[ROOM]:
-            keep_best(selections, number, path, path.cap != 0, stack)
+            keep_best(selections, number, path, False, stack)
 
 
 @kernel
@@ -86,8 +69,11 @@ def keep_best(
 ) -> None:
     state, tallies = selections.state[number], selections.tallies
     ads = selections.candidates[state[FIRST] : state[FIRST] + state[COUNT]]
-    _partial_sort(ads, len(ads) if path.cap else path.k, in_order, stack)
     kept = len(ads) if len(ads) < path.k else path.k
+    if path.cap or len(ads) > kept:
+        partial_sort(ads, len(ads) if path.cap else kept, path.cap != 0, stack)
+    if in_order and not path.cap and kept > 1:
+        bucket_sort(ads[:kept], selections.candidates[state[FIRST] + kept :], stack)
     if path.cap:
         for at in range(state[FIRST_TALLY], state[FIRST_TALLY] + state[TALLY_MASK] + 1):
             tallies[at].advertiser = tallies[at].count = 0
@@ -100,11 +86,11 @@ def keep_best(
                 if tally.count == path.cap:
                     continue
                 tally.advertiser, tally.count, tally.last = ads[at].advertiser, tally.count + 1, kept
-            _write(ads[kept], _fields(ads[at]))
+            write(ads[kept], fields_of(ads[at]))
             kept += 1
     state[COUNT] = kept
     if kept == path.k and kept > 0:
-        _write(selections.candidates[state[FIRST] - 1], _fields(ads[kept - 1]))
+        write(selections.candidates[state[FIRST] - 1], fields_of(ads[kept - 1]))
 
 
 @inlined
@@ -115,34 +101,3 @@ def _find_tally(tallies: np.ndarray, state: np.ndarray, advertiser: int) -> int:
         if tallies[place].advertiser == advertiser or tallies[place].advertiser == 0:
             return place
         at += 1
-
-
-@inlined
-def _partial_sort(ads: np.ndarray, k: int, in_order: bool, stack: np.ndarray) -> None:
-    """Quicksort of only what matters: the best k come first, the k-th in its place, all in order if asked."""
-    low, high, depth, random = 0, len(ads), 0, len(ads)
-    while True:
-        if high - low < 2 or low >= k or (high < k and not in_order):
-            if depth == 0:
-                return
-            depth -= 2
-            low, high = stack[depth], stack[depth + 1]
-            continue
-        random = random * 6364136223846793005 + 1442695040888963407
-        chosen = uint64(low + ((random >> 33 & 0x7FFFFFFF) * (high - low) >> 31))
-        pivot, last, split = _fields(ads[chosen]), uint64(high - 1), uint64(low)
-        _write(ads[chosen], _fields(ads[last]))
-        for at in range(uint64(low), last):  # swaps always, so that there is no branch to mispredict
-            ad = _fields(ads[at])
-            _write(ads[at], _fields(ads[split]))
-            _write(ads[split], ad)
-            split += uint64(_beats(ad, pivot))
-        _write(ads[last], _fields(ads[split]))
-        _write(ads[split], pivot)
-        middle = int64(split)
-        # The longer side waits, which keeps the stack within log2(n) ranges.
-        if middle - low < high - middle:
-            stack[depth], stack[depth + 1], high = middle + 1, high, middle
-        else:
-            stack[depth], stack[depth + 1], low = low, middle, middle + 1
-        depth += 2
