@@ -31,7 +31,18 @@ def _record_stand_in(value: object) -> object:
 
 # The standard encoder keeps NaN, which must be refused; msgspec's would write null, which means absent.
 attributes_json = json.JSONEncoder(separators=(",", ":"), default=_stand_in, check_circular=False).encode
-record_json = json.JSONEncoder(separators=(",", ":"), default=_record_stand_in, check_circular=False).encode
+_record_json = json.JSONEncoder(separators=(",", ":"), default=_record_stand_in, check_circular=False).encode
+
+
+def record_json(record: Any) -> str:
+    """An embedding of plain, finite numbers goes through msgspec, which writes them ten times as fast."""
+    embedding = record.get("embedding") if type(record) is dict and len(record) > 1 else None
+    if isinstance(embedding, list | np.ndarray):
+        numbers = msgspec.json.encode(embedding, enc_hook=_record_stand_in)
+        if not any(mark in numbers for mark in (b"n", b'"')):
+            rest = {name: value for name, value in record.items() if name != "embedding"}
+            return f'{_record_json(rest)[:-1]},"embedding":{numbers.decode()}}}'
+    return _record_json(record)
 
 
 def from_json(text: str) -> Any:

@@ -58,6 +58,8 @@ class Expressions:
 
     def steps_for(self, facts: bytes, withheld: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """The circuit's steps for a user, and the expressions outside the circuit that the user fails."""
+        if len(self.programs) == 1:  # only `true`
+            return _NONE, _NONE
         outline = outline_facts(Blobs.one(facts), self.terms.names)
         hits, handles = self.terms.hit_by(outline), self.terms.handles
         fixed = self._wiring

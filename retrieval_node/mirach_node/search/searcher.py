@@ -54,15 +54,10 @@ class Searcher:
         targeted = replace(filtered, filters=())
         in_flight = replace(targeted, check_targeting=False)
         active = replace(in_flight, check_flights=False)
-        *steps, above_floor = self.rank(
-            [active, in_flight, targeted, filtered, counting(question, (-inf, -inf, 0))]
-        )
-        counts = (
-            *(step.eligible for step in steps),
-            ranking.eligible,
-            above_floor.counted,
-            len(ranking.best),
-        )
+        floored = [counting(question, (-inf, -inf, 0))] if question.path.floor > 0 else []
+        steps = self.rank([active, in_flight, targeted, filtered, *floored])
+        counts = [step.eligible for step in (*steps[:4], ranking)]
+        counts += steps[4].counted if floored else ranking.eligible, len(ranking.best)
         return Funnel(len(self.contents.ads), *counts)
 
 
