@@ -52,8 +52,8 @@ def _measure(report: Report, folder: Path, workload: Workload, smoke: bool) -> f
     report.section(f"{workload.ads:,} ads in campaigns, K = 100, median ms")
     local, added = ("--index", spec, "--ads", files[0], "--ads", files[1], "--threads", 1), 0.0
     with ExitStack() as running:
-        node = running.enter_context(server("serve", *local))
-        addresses = {"gRPC": node, "router": running.enter_context(server("router", "--shard", node))}
+        node = running.enter_context(server("serve", *local)).address
+        addresses = {"gRPC": node, "router": running.enter_context(server("router", "--shard", node)).address}
         engines = {"Python": index} | {
             name: running.enter_context(Client(at)) for name, at in addresses.items()
         }

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -21,15 +21,20 @@ def mirach(*arguments: object) -> list[str]:
     return [sys.executable, "-m", "mirach", *map(str, arguments)]
 
 
+class Running(NamedTuple):
+    address: str
+    pid: int
+
+
 @contextmanager
-def server(*arguments: object) -> Iterator[str]:
-    """The address of `mirach serve` or `mirach router`, once it is ready."""
+def server(*arguments: object) -> Iterator[Running]:
+    """`mirach serve` or `mirach router`, once it is ready."""
     port = free_port(HOST, 0)
     command = mirach(*arguments, "--port", port, "--drain-delay", 0)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             wait_until_ready(f"{HOST}:{port}", 300)
-            yield f"{HOST}:{port}"
+            yield Running(f"{HOST}:{port}", process.pid)
         finally:
             process.terminate()
 

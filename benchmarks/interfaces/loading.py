@@ -67,13 +67,13 @@ def _measure(report: Report, folder: Path, broker: Kafka, title: str, corpus: St
         timed(f"CLI, {name}, from its start to its answer", lambda command=command: run(*command))
     for way in ("gRPC", "router"):
         with ExitStack() as running:
-            address = running.enter_context(server("serve", "--index", spec, "--allow-apply"))
+            address = running.enter_context(server("serve", "--index", spec, "--allow-apply")).address
             if way == "router":
-                address = running.enter_context(server("router", "--shard", address, "--allow-apply"))
+                address = running.enter_context(server("router", "--shard", address, "--allow-apply")).address
             client = running.enter_context(Client(address))
             timed(f"{way}, `apply`", lambda client=client: client.apply(records), client)
 
     site = Site(broker, Topics(Cluster(broker.address), spec.stem), spec)
-    with IndexerProcess(site), server(*site.command("serve")[3:]) as address, Client(address) as client:
+    with IndexerProcess(site), server(*site.command("serve")[3:]) as node, Client(node.address) as client:
         publish = site.command("publish", lines, "--wait")
         return timed("Kafka, `mirach publish --wait`", lambda: run(*publish), client)

@@ -102,8 +102,7 @@ class Host:
         self.timed("prepare_bare", requests)
 
     def resident_mib(self) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
+        return resident_mib(self.process.pid)
 
     def cpu_s(self) -> float:
         """Of the engine's process, without its fronts."""
@@ -142,6 +141,10 @@ def _host(pipe: Connection, corpus: Corpus, port: int, core: int | None, setting
                     pipe.send(times_of(methods[method], arguments))
             except EOFError:
                 bare.stop(0)
+
+
+def resident_mib(pid: int | str) -> float:
+    return int(re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
 def times_of(function: Any, arguments: Sequence[Any]) -> list[float]:
