@@ -723,11 +723,17 @@ spec:
             - rule: self.attributes.all(n, size(bytes(n)) <= 255 && n.matches(r'^[^@\pC][^\pC]*$'))
               message: a name has 1 to 255 printable bytes, and does not begin with '@'
               fieldPath: '.attributes'
+            - rule: '!(''true'' in self.attributes || ''false'' in self.attributes)'
+              message: a name cannot be true or false, which kubectl makes of y, n, yes, no, on and off; quote those
+              fieldPath: '.attributes'
             - rule: oldSelf.attributes.all(n, n in self.attributes && self.attributes[n] == oldSelf.attributes[n])
               message: a name cannot be removed or change its type, since stored ads may use it
               fieldPath: '.attributes'
             - rule: self.labels.all(n, size(bytes(n)) <= 255 && n.matches(r'^[^@\pC][^\pC]*$'))
               message: a name has 1 to 255 printable bytes, and does not begin with '@'
+              fieldPath: '.labels'
+            - rule: '!(''true'' in self.labels || ''false'' in self.labels)'
+              message: a name cannot be true or false, which kubectl makes of y, n, yes, no, on and off; quote those
               fieldPath: '.labels'
             - rule: oldSelf.labels.all(n, n in self.labels && self.labels[n] == oldSelf.labels[n])
               message: a name cannot be removed or change its type, since stored ads may use it

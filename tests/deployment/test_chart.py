@@ -160,6 +160,17 @@ def test_an_example_is_accepted_by_the_api_server_and_locally(cluster, release, 
     assert stored["spec"]["dim"] == read_spec(example).dim
 
 
+@pytest.mark.parametrize("name", ["n", "on"])
+def test_a_name_that_kubectl_would_turn_into_a_boolean_needs_quotes(cluster, release, name):
+    def apply(spelling):
+        text = EXAMPLES[0].read_text().replace("age:", f"{spelling}:")
+        return json.loads(cluster.kubectl("apply", "--dry-run=server", "-f", "-", "-o", "json", stdin=text))
+
+    with pytest.raises(Refused, match=r"spec\.attributes.*quote those"):
+        apply(name)
+    assert name in apply(f'"{name}"')["spec"]["attributes"]
+
+
 def test_upgrading_updates_the_crds_and_uninstalling_keeps_every_index(cluster, release, tmp_path):
     api, place = cluster.api, f"--namespace={NAMESPACE}"
     cluster.apply(EXAMPLES[0])

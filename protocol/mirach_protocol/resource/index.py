@@ -28,6 +28,11 @@ def _name_rules(place: str) -> tuple[Rule, ...]:
         Rule(place, f"a name has {NAME_RULE}", f"self.{place}.all(n, {fits})"),
         Rule(
             place,
+            "a name cannot be true or false, which kubectl makes of y, n, yes, no, on and off; quote those",
+            f"!('true' in self.{place} || 'false' in self.{place})",
+        ),
+        Rule(
+            place,
             "a name cannot be removed or change its type, since stored ads may use it",
             f"oldSelf.{place}.all(n, n in self.{place} && self.{place}[n] == oldSelf.{place}[n])",
         ),
