@@ -1,6 +1,7 @@
 """A server's metrics, and the recent calls that its console shows."""
 
 import functools
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -75,7 +76,7 @@ class Meters:
         def observe(_: metrics.CallbackOptions) -> list[metrics.Observation]:
             if isinstance(value := read(), list):
                 return [metrics.Observation(*each) for each in value]
-            return [] if value is None else [metrics.Observation(value)]
+            return [] if value in (None, math.inf) else [metrics.Observation(value)]
 
         self._meter.create_observable_gauge(name, [observe], unit, description)
 
