@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.report import Report
-from benchmarks.streaming import bulk, steady, transactions
+from benchmarks.streaming import bulk, generations, steady, transactions
 from benchmarks.streaming.processes import IndexerProcess, Site, tuned_broker
 from benchmarks.workload import Workload
 from mirach_protocol.kafka import Cluster
@@ -31,4 +31,5 @@ def run(report: Report, smoke: bool, seed: int) -> str:
             headlines += steady.run(report, site, indexer, workload, seconds)
         report.section(f"One hop through Kafka, at {steady.RATE:,} messages/s")
         transactions.run(report, site, seconds / 3)
+        headlines.append(generations.measure(report, broker, smoke, seed))
     return "streaming: " + "; ".join(headlines)

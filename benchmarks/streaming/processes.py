@@ -7,6 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
 from mirach import Client, ServiceError
 from mirach_protocol.log.topics import Topics
 from tests.services.kafka import Kafka
@@ -26,13 +30,21 @@ class Site(NamedTuple):
 class IndexerProcess(Service):
     def __init__(self, site: Site, *arguments: object) -> None:
         super().__init__()
-        self._command = site.command("indexer", *arguments)
+        (self._port,) = free_ports(1)
+        self._command = site.command("indexer", "--port", self._port, *arguments)
 
     def command(self) -> list[object]:
         return self._command
 
     def is_ready(self) -> bool:
         return True
+
+    def is_writing(self) -> bool:
+        assert self.process.poll() is None, self.output()[-3000:]
+        with suppress(grpc.RpcError), grpc.insecure_channel(f"{HOST}:{self._port}") as channel:
+            answer = HealthStub(channel).Check(HealthCheckRequest(), timeout=5)
+            return answer.status == HealthCheckResponse.SERVING
+        return False
 
 
 class NodeProcess(Service):

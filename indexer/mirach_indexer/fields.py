@@ -10,7 +10,7 @@ from mirach_protocol.shapes import MISFITS, plain
 
 MAX_BYTES = 1 << 20
 _Scalar = bool | int | float | str
-_Value = _Scalar | list[_Scalar]
+_Value = _Scalar | list[_Scalar | None]
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
 unpack = msgspec.msgpack.Decoder().decode
 

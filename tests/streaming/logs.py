@@ -49,8 +49,7 @@ class Log:
             ]
             for start in range(0, len(entries), batch):
                 self._commit_copied(copy.take(entries[start : start + batch], self.encoding))
-            losses |= copy.take_losses()
-            while not is_killed and (writes := copy.closing(batch)):
+            for writes in () if is_killed else copy.closing(batch, self.encoding, losses.update):
                 self._commit_copied(writes)
         return losses
 

@@ -20,11 +20,13 @@ from mirach import Index, ServiceError
 from mirach.cli import main
 from mirach.cli._kafka import feed_options, open_feed
 from mirach.publisher import Publisher
+from mirach_indexer.service.indexer import Indexer
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.topics import Topics
+from mirach_protocol.spec import read_spec
 from tests.services.kafka import Kafka
 from tests.services.process import HOST, free_ports, required, wait_until
-from tests.streaming.pipeline import REQUEST, SPEC, ad, write_spec
+from tests.streaming.pipeline import REQUEST, SPEC, Node, ad, write_spec
 
 PASSWORD = "correct-horse"
 
@@ -93,11 +95,32 @@ def test_a_publisher_creates_its_topic_and_can_use_it_at_once(kafka, tmp_path):
         (["serve", "--replica-name", "a"], "--replica-name needs --kafka"),
         (["serve", "--kafka", f"{HOST}:{free_ports(1)[0]}", "--shard", "2/2"], "counting from 0"),
         (["indexer", "--kafka", f"{HOST}:{free_ports(1)[0]}", "--topic", "a/b"], "'a/b' cannot name a topic"),
+        (["serve", "--generation", "blue"], "--generation needs --kafka"),
+        (
+            ["serve", "--kafka", f"{HOST}:{free_ports(1)[0]}", "--generation", "a.b"],
+            "cannot name a generation",
+        ),
     ],
 )
 def test_options_that_make_no_sense_are_refused(tmp_path, arguments, message):
     result = CliRunner().invoke(main, [*arguments, "--index", str(write_spec(tmp_path, SPEC))])
     assert result.exit_code and message in result.stderr
+
+
+def test_an_indexer_and_a_node_say_plainly_that_kafka_is_unreachable(tmp_path, monkeypatch):
+    monkeypatch.setattr("mirach_protocol.log.topics.TIMEOUT_S", 0.5)
+    monkeypatch.setattr("mirach_protocol.log.surveys._TIMEOUT_S", 0.5)
+    with socket.socket() as closed:
+        closed.bind((HOST, 0))
+        address, spec_file = f"{HOST}:{closed.getsockname()[1]}", write_spec(tmp_path, SPEC)
+        cause = f"Kafka at {address} is unreachable: Connect to ipv4#{address} failed: Connection refused"
+        with pytest.raises(ConnectionError, match=f"^{cause}$"):
+            Indexer(read_spec(spec_file), Topics(Cluster(address))).run(connect_s=0.1)
+        node = Node(spec_file, Topics(Cluster(address)))
+        try:
+            wait_until(lambda: node.feed.problem() == cause)
+        finally:
+            node.feed.stop()
 
 
 def test_replicas_of_two_shards_never_share_a_name(pipeline):
@@ -161,6 +184,11 @@ def test_one_trace_and_no_secret_from_publish_to_a_node_that_then_loses_kafka(se
     broker, properties = secured
     site = Site(broker, Topics(Cluster(broker.address)), write_spec(tmp_path, SPEC))
     secure, (metrics_port,) = ("--kafka-properties", properties), free_ports(1)
+    (wrong := tmp_path / "wrong.properties").write_text(properties.read_text().replace(PASSWORD, "guess"))
+    with monkeypatch.context() as hurried:
+        hurried.setattr("mirach_protocol.log.topics.TIMEOUT_S", 2)
+        with pytest.raises(ConnectionError, match=r"refuses the connection: .*Invalid username or password$"):
+            Topics(Cluster.from_file(broker.address, wrong)).create()
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
     with IndexerProcess(site, *secure, "--session-timeout", 2) as indexer, monkeypatch.context() as metered:
         metered.setenv("OTEL_METRICS_EXPORTER", "prometheus")

@@ -87,3 +87,22 @@ def test_from_no_model_to_one_and_back_ads_need_both_sources():
     assert observed(served(log)) == observed(index)
     assert sorted(back.fill(log.messages, 9)) == [2, 3]
     assert observed(served(back))[1:3] == tuple(each[::2] for each in observed(served(plain))[1:3])
+
+
+def test_a_record_that_only_the_source_could_not_encode_is_not_lost():
+    source, log, index = new_log(Plain()), new_log(Plain(reads="weight")), modelled(Plain(reads="weight"))
+
+    def narrowed(number, **fields):
+        return ad(number, features={"size": "big", "weight": 2}, targeting="country in [CA]", **fields)
+
+    records = [ad(1), narrowed(1), ad(2), narrowed(2), ad(2, bid=-1), ad(3), narrowed(3), ad(3)]
+    records += [ad(4), narrowed(4) | {"targeting": "true"}, {"id": 4, "paused": True}, narrowed(5)]
+    records += [narrowed(6, version=5), narrowed(6, version=3) | {"targeting": "true"}]
+    records += [ad(7, features={"weight": "heavy"}), narrowed(7)]
+    for record in records:
+        write(source, [record])
+        source.take_over()
+    source.compact()
+    assert log.fill(source.messages, 3) == {}
+    index.apply(records)
+    assert observed(served(log))[:2] == observed(index)[:2] == (7, [3])

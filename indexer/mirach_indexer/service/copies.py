@@ -1,9 +1,13 @@
 """Makes one partition of the log say what another generation's says, whatever it held before."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
+from mirach_indexer.service.decisions import Decision
 from mirach_indexer.service.encoding import Encoding
+from mirach_indexer.service.envelopes import Envelope
+from mirach_indexer.service.intake import Arrival
 from mirach_indexer.service.ledger import Ledger, Write
 from mirach_indexer.service.messages import read_message, shortened
 from mirach_protocol.log.entries import HEADS, Erased, Row, key_for
@@ -23,7 +27,6 @@ class Copy:
         self._unseen = ledger.standing()  # to be removed, unless the source has them too
         self._left_out: dict[int, str] = {}  # ads that cannot be encoded here, and why
         self._paused: set[int] = set()  # of those
-        self._is_read = False
 
     def take(self, entries: Iterable[tuple[Row | Erased, bytes | None]], encoding: Encoding) -> list[Write]:
         latest: dict[bytes, Write] = {}
@@ -35,25 +38,35 @@ class Copy:
             self._encode(kind, writes, encoding)
         return writes
 
-    def take_losses(self) -> dict[int, str]:
-        """Once the source is read, and only once: the ads that serve there, and would not here."""
-        is_first, self._is_read = not self._is_read, True
-        return {
-            number: reason
-            for number, reason in (self._left_out.items() if is_first else ())
-            if not (number in self._paused or self.ledger.rejections.get(("ad", number)))
+    def closing(
+        self, most: int, encoding: Encoding, check: Callable[[dict[int, str]], None]
+    ) -> Iterator[list[Write]]:
+        """The last writes, once the source is read. `check` hears why serving ads would not serve here."""
+        removals = (each if each.is_rejection else _delete(each.thing) for each in self._unseen)
+        yield from self._in_parts(removals, most)
+        unencoded = iter(list(self.ledger.unencoded.items()))
+        while part := list(islice(unencoded, most)):
+            if writes := self._retried(part, encoding):
+                yield writes
+        left_out = {
+            number: why for number, why in self._left_out.items() if not self.ledger.has(("ad", number))
         }
+        idle = self._paused | {number for (_, number), stopped in self.ledger.rejections.items() if stopped}
+        check({number: why for number, why in left_out.items() if number not in idle})
+        unexplained = (each for each in left_out.items() if ("ad", each[0]) not in self.ledger.rejections)
+        rows = (Row("ad", number, ABSENT, REJECT, time.time(), reason=why) for number, why in unexplained)
+        yield from self._in_parts(rows, most)
 
-    def closing(self, most: int) -> list[Write]:
-        """Once the source is read: the next of the last writes."""
-        entries: list[Row | Erased] = []
-        while self._unseen and len(entries) < most:
-            erased = self._unseen.pop()
-            entries.append(erased if erased.is_rejection else _delete(erased.thing))
-        while self._left_out and len(entries) < most:
-            number, reason = self._left_out.popitem()
-            entries.append(Row("ad", number, ABSENT, REJECT, time.time(), reason=reason))
-        return [Write(self._partition, entry) for entry in entries]
+    def _in_parts(self, entries: Iterator[Row | Erased], most: int) -> Iterator[list[Write]]:
+        return iter(lambda: [Write(self._partition, entry) for entry in islice(entries, most)], [])
+
+    def _retried(self, records: list[tuple[int, bytes]], encoding: Encoding) -> list[Write]:
+        """Those that the source could not encode, so that no ad keeps older targeting than it need."""
+        arrivals = [
+            Arrival(self._partition, 0, Envelope("", "", 0, 0, 0, 0.0, None, "", ("ad", number)), record, "")
+            for number, record in records
+        ]
+        return Decision(arrivals, {self._partition: self.ledger}, encoding, {}).writes
 
     def _noted(self, write: Write) -> Write:
         entry = write.entry
@@ -74,7 +87,8 @@ class Copy:
         """Only vectors are made again. Programs and labels are kept, since the source has checked them."""
         rows = {at: row for at, (_, row, _) in enumerate(writes) if isinstance(row, Row) and row.kind == kind}
         for row in rows.values():
-            row.vector, row.memo, row.trace, row.published_s = b"", b"", "", 0.0
+            row.vector, row.trace, row.published_s = b"", "", 0.0
+            row.memo = row.memo if row.action >= STOP else b""
         if not (rows := {at: row for at, row in rows.items() if row.action == UPSERT}):
             return
         records = (_to_encode(row, writes[at].record) for at, row in rows.items())

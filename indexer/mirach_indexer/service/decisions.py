@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mirach_indexer.heads import rejected_head
 from mirach_indexer.service.encoding import Encoding, split
 from mirach_indexer.service.intake import Arrival
 from mirach_indexer.service.ledger import Ledger, Write
@@ -82,21 +83,39 @@ class Decision:
         winners = np.concatenate([verdict.upserts, verdict.deletes, verdict.stops]).tolist()
         versions = {ids[at]: int(verdict.versions[at]) for at in winners}
         latest: dict[int, tuple[int, bool | None]] = {}  # by id: a row, and None or whether it is stopped
+        memos: dict[int, bytes] = {}
         for at in np.flatnonzero(refused | (verdict.outcomes == APPLIED)).tolist():
-            known = self._ledgers[arrivals[at].partition].rejections.get((kind, ids[at]))
-            was_stopped = latest.get(ids[at], (at, known))[1]
+            ledger, number = self._ledgers[arrivals[at].partition], ids[at]
+            was_stopped = latest.get(number, (at, ledger.rejections.get((kind, number))))[1]
             if refused[at] or was_stopped is not None:
-                latest[ids[at]] = at, (stops[at] or bool(was_stopped) if refused[at] else None)
+                latest[number] = at, (stops[at] or bool(was_stopped) if refused[at] else None)
+                earlier = memos.get(number, ledger.unencoded.get(number, b""))
+                memos[number] = _unencoded(earlier, arrivals[at], stops[at]) if refused[at] else b""
         for number, (at, is_stopped) in latest.items():
             arrival = arrivals[at]
             entry: Entry = Erased((kind, number), True)
             if is_stopped is not None:
                 version, action = versions.get(number, stored[at]), STOP if is_stopped else REJECT
-                entry = Row(kind, number, version, action, *self._stamps(arrival), shortened(arrival.fault))
+                reason, memo = shortened(arrival.fault), memos[number]
+                entry = Row(kind, number, version, action, *self._stamps(arrival), reason, memo=memo)
             self.writes.append(Write(arrival.partition, entry))
 
     def _stamps(self, arrival: Arrival) -> tuple[float, float, str]:
         return self._now_s, arrival.envelope.published_s, self._traces.get(arrival.envelope.trace, "")
+
+
+def _unencoded(earlier: bytes, rejected: Arrival, is_stop: bool) -> bytes:
+    """The ad's newest record that failed only for its vector. It must not undo a later stop."""
+    if not (rejected.value and rejected.fault.startswith(("features", "embedding"))):
+        return b"" if is_stop else earlier
+    if earlier and not is_stop and ABSENT != _version(rejected.value) <= _version(earlier):
+        return earlier
+    return rejected.value
+
+
+def _version(value: bytes) -> int:
+    head = rejected_head(read_message(None, value).record)
+    return head[1] if head else ABSENT
 
 
 def _record_to_encode(arrival: Arrival) -> Mapping[str, Any]:

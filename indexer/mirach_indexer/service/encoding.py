@@ -23,9 +23,11 @@ class Columns(NamedTuple):
 
 class Encoding:
     def __init__(self, spec: Spec, model: Model | None) -> None:
-        self.spec, self.model = spec, model
-        self._encoder = Encoder(spec, "features" if model else "embedding")
-        self._tower = Tower(model) if model else None
+        self.model, self._tower = model, Tower(model) if model else None
+        self.declare(spec)
+
+    def declare(self, spec: Spec) -> None:
+        self.spec, self._encoder = spec, Encoder(spec, "features" if self.model else "embedding")
 
     def columns(self, records: Iterable[object], owners: Iterable[tuple[int, Ledger]]) -> Columns:
         """The records are of one type, and have readable ids. `owners` has each id and its ledger."""

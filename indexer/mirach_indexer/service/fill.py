@@ -6,8 +6,9 @@ sorted topic. After a kill it is read again from the start, but contents that ar
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,13 +33,17 @@ _log = logging.getLogger("mirach.indexer")
 class Fill(ExitStack):
     """`learn` hears of the source's attributes and labels."""
 
-    def __init__(self, source: Topics, accept_partial: bool, learn: Callable[[Schema], None]) -> None:
+    def __init__(
+        self, source: Topics, encoding: Encoding, accept_partial: bool, learn: Callable[[Schema], None]
+    ) -> None:
         super().__init__()
+        self._encoding = encoding
         self.source, self._accept_partial, self._learn = source, accept_partial, learn
         self._surveyor = self.enter_context(Surveyor(source.cluster, source.log, _SURVEY_INTERVAL_S))
         self._reader = self.enter_context(Reader(source.cluster, source.log, source.writers))
         self.copies: dict[int, Copy] = {}
         self._boundaries: dict[int, Progress] = {}  # where nothing has been read after it
+        self._closings: dict[int, Iterator[list[Write]]] = {}  # of those that are read
 
     def add(self, partition: int, ledger: Ledger) -> None:
         self.copies[partition] = Copy(partition, ledger)
@@ -49,8 +54,9 @@ class Fill(ExitStack):
         for partition in partitions:
             self.copies.pop(partition, None)
             self._boundaries.pop(partition, None)
+            self._closings.pop(partition, None)
 
-    def step(self, encoding: Encoding) -> tuple[list[Write], dict[int, Progress], set[int]]:
+    def step(self) -> tuple[list[Write], dict[int, Progress], set[int]]:
         """Writes, the progresses that end them, and the partitions that they complete.
 
         Commit them, or abandon their partitions, before the next step.
@@ -59,18 +65,17 @@ class Fill(ExitStack):
             return [], {at: self._partial(at) for at in unmarked}, set()
         writes: list[Write] = []
         done = set()
-        for partition in self.copies.keys() - self._reader.positions.keys():
+        for partition, closing in self._closings.items():
             if len(writes) < _BATCH:
-                self._check(partition, self.copies[partition].take_losses())
-                writes += (closing := self.copies[partition].closing(_BATCH))
-                done |= set() if closing else {partition}
+                writes += (last := next(closing, []))
+                done |= set() if last else {partition}
         if self._reader.positions:
-            writes += self._read(encoding)
-        encoding.revise(writes, {at: copy.ledger for at, copy in self.copies.items()})
+            writes += self._read()
+        self._encoding.revise(writes, {at: copy.ledger for at, copy in self.copies.items()})
         progresses = {at: self._partial(at) for at in {write.partition for write in writes}}
         return writes, progresses | {at: self._whole(at) for at in done}, done
 
-    def _read(self, encoding: Encoding) -> list[Write]:
+    def _read(self) -> list[Write]:
         if isinstance(self._surveyor.fault, Missing):
             raise ConnectionError(f"topic {self.source.log} was deleted while it was being copied")
         LAG.set(self._surveyor.latest().lag(self._reader.positions), {"stage": "fill"})
@@ -81,9 +86,9 @@ class Fill(ExitStack):
         except Truncated as error:
             self._surveyor.confirm()
             raise InvalidInput(f"{error}, so it cannot fill a generation; delete it") from None
-        return [write for each in by_partition.items() for write in self._copy(*each, encoding)]
+        return [write for each in by_partition.items() for write in self._copy(*each)]
 
-    def _copy(self, partition: int, messages: list[Any], encoding: Encoding) -> list[Write]:
+    def _copy(self, partition: int, messages: list[Any]) -> list[Write]:
         passed = self._surveyor.passed({partition: self._reader.positions[partition]})
         is_at_end = passed is not None and time.time() - passed.at_s < _RECENT_S
         entries: list[Any] = [read_entry(message.key(), message.value()) for message in messages]
@@ -101,9 +106,11 @@ class Fill(ExitStack):
                 self._learn(entry)
             elif self._is_boundary(entry):
                 self._boundaries[partition] = entry
-        writes = self.copies[partition].take(rows, encoding)
+        writes = self.copies[partition].take(rows, self._encoding)
         if is_at_end and partition in self._boundaries:
             self._reader.remove([partition])
+            check = partial(self._check, partition)
+            self._closings[partition] = self.copies[partition].closing(_BATCH, self._encoding, check)
         return writes
 
     def _is_boundary(self, entry: Entry) -> bool:

@@ -9,13 +9,14 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 from confluent_kafka import KafkaException
+from msgspec.structs import replace
 
 from mirach_indexer.service.encoding import Encoding
 from mirach_indexer.service.envelopes import Names
 from mirach_indexer.service.sorter import Sorter
 from mirach_indexer.service.sources import Surveyors
 from mirach_indexer.service.writer import Writer
-from mirach_indexer.tower import Model, check_dim
+from mirach_indexer.tower import Model
 from mirach_protocol.kafka import cause_of
 from mirach_protocol.log.entries import Schema
 from mirach_protocol.log.surveys import Missing, Replaced, Surveyor
@@ -45,8 +46,8 @@ class Indexer:
         on_ready: Callable[[bool], None] = lambda _: None,
     ) -> None:
         if model:
-            check_dim(spec, model)
-        self._encoding, self._topics, self._session_s = Encoding(spec, model), topics, session_s
+            spec = replace(spec, dim=model.dim)
+        self._spec, self._model, self._topics, self._session_s = spec, model, topics, session_s
         self._ad_partitions, self._accept_partial, self._on_ready = ad_partitions, accept_partial, on_ready
         self._first_log_id = ""
         self._is_ready = self._has_worked = False
@@ -83,10 +84,10 @@ class Indexer:
             self._first_log_id = self._first_log_id or log.first.topic_id
             accept_partial = self._accept_partial and log.first.topic_id == self._first_log_id
             sorter = Sorter(topics, campaigns, sorted_.first, self._session_s, ending)
-            schema = Schema.of(self._encoding.spec)
+            schema = Schema.of(self._spec)
             sorter.announce(Names(schema.attributes, schema.labels))
-            surveyors = Surveyors(campaigns, sorted_, log)
-            writer = Writer(self._encoding, topics, surveyors, self._session_s, accept_partial, ending)
+            surveyors, encoding = Surveyors(campaigns, sorted_, log), Encoding(self._spec, self._model)
+            writer = Writer(encoding, topics, surveyors, self._session_s, accept_partial, ending)
             # The sorter works for every generation, so a fill must not slow it, nor a refusal unsettle it.
             is_alone = not topics.other_generations(log.admin)
             pool = stack.enter_context(ThreadPoolExecutor(2, "indexer"))
@@ -109,11 +110,10 @@ class Indexer:
 
     def _check_model(self, log: Surveyor) -> None:
         """Before it takes partitions from the log's own indexers."""
-        model = self._encoding.model
         if any(log.first.ends.values()) and not self._has_worked:
             with Tail(self._topics, log.admin) as tail:
                 for progress in tail.progresses.values():
-                    progress.check(len(tail.log.ends), model.name if model else "")
+                    progress.check(len(tail.log.ends), self._model.name if self._model else "")
 
     def _set_ready(self, is_ready: bool) -> None:
         if is_ready != self._is_ready:

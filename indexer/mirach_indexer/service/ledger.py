@@ -26,6 +26,7 @@ class Ledger:
         self.schema: Schema | None = None
         self.versions: dict[str, dict[int, int]] = {kind: {} for kind in SHAPES}
         self.rejections: dict[Thing, bool] = {}  # for a thing's latest record: whether the thing was stopped
+        self.unencoded: dict[int, bytes] = {}  # rejected records of ads, which another model might take
         self.inputs = Inputs()
         self._memos = {"ad": self.inputs.contents, "campaign": {}, "delivery": self.inputs.contexts}
         self._kind = "campaign" if partition == CAMPAIGNS else "ad"
@@ -43,6 +44,8 @@ class Ledger:
             kind, number = entry.thing
             if entry.is_rejection:
                 self.rejections.pop(entry.thing, None)
+                if kind == "ad":
+                    self.unencoded.pop(number, None)
                 return
             self.versions[kind].pop(number, None)
             self._memos[kind].pop(number, None)
@@ -87,5 +90,7 @@ class Ledger:
             self.versions[row.kind][row.id] = row.version
         if row.action >= STOP:
             self.rejections[row.kind, row.id] = row.action == STOP
+            if row.kind == "ad":
+                keep(self.unencoded, row.id, row.memo)
         elif row.memo or self._memos[row.kind]:
             keep(self._memos[row.kind], row.id, row.memo)

@@ -106,7 +106,7 @@ class Writer:
         own = {partition: self._ledgers[partition].progress for partition in partitions}
         sources = Sources(self._topics, self._surveyors).choose(own, self._accept_partial)
         for partition, source in sources.items():
-            self._fill = self._fill or Fill(source, self._accept_partial, self._learn)
+            self._fill = self._fill or Fill(source, self._encoding, self._accept_partial, self._learn)
             if source.log == self._fill.source.log:
                 self._fill.add(partition, self._ledgers[partition])
             else:
@@ -121,7 +121,7 @@ class Writer:
             _log.info("writing partitions %s of %s", sorted(live), self._topics.log)
 
     def _fill_on(self, fill: Fill) -> None:
-        writes, progresses, done = fill.step(self._encoding)
+        writes, progresses, done = fill.step()
         while progresses and not (self._membership.proof and self._commit(writes, progresses)):
             if self._stopping.wait(0.05):
                 return
@@ -137,8 +137,8 @@ class Writer:
 
     def _widen(self, schema: Schema) -> None:
         if (joined := self._schema.joined(schema)) != self._schema:
-            encoding = self._encoding
-            self._schema, self._encoding = joined, Encoding(joined.widening(encoding.spec), encoding.model)
+            self._schema = joined
+            self._encoding.declare(joined.widening(self._encoding.spec))
 
     def _learn(self, names: Names | Schema) -> None:
         self._widen(Schema(self._schema.dim, names.attributes, names.labels, math.inf))

@@ -43,7 +43,8 @@ class Row(msgspec.Struct, array_like=True, tag=0, gc=False):
     vector: bytes = b""
     peak: float = 0.0
     bias: float = 0.0  # in place of the head's
-    memo: bytes = b""  # for a writer with a model: an ad's content, or a delivery's context
+    # For writers: an ad's content, a delivery's context, or a rejected record that another model might take.
+    memo: bytes = b""
 
 
 class Schema(msgspec.Struct, array_like=True, tag=1):
