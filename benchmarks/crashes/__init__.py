@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.crashes.audit import audit
 from benchmarks.crashes.faults import FAULTS, SLOW_FAULTS, Fleet
+from benchmarks.crashes.generations import KILLS, fill_under_kills
 from benchmarks.crashes.traffic import Traffic
 from benchmarks.report import Report
 from benchmarks.streaming.processes import Site
@@ -32,16 +33,22 @@ def run(report: Report, smoke: bool, seed: int) -> str:
         spec_file = write_spec(Path(folder), {"dim": world.dim, "attributes": ATTRIBUTES, "labels": LABELS})
         site = Site(broker, Topics(Cluster(broker.address), broker.create_topic(partitions=3)), spec_file)
         site.topics.create(4)
-        with Traffic(site.topics, world) as traffic, Fleet(site, traffic, rng) as fleet:
-            for done, fault in enumerate(faults, 1):
-                time.sleep(rng.uniform(0, 0.3 if smoke else 1))
-                fault(fleet)
-                fleet.assert_alive()
-                if done % _AUDIT_EVERY == 0 or done == len(faults):
-                    totals.update(audit(fleet, World(seed + done)))
+        with Traffic(site.topics, world) as traffic:
+            with Fleet(site, traffic, rng) as fleet:
+                for done, fault in enumerate(faults, 1):
+                    time.sleep(rng.uniform(0, 0.3 if smoke else 1))
+                    fault(fleet)
+                    fleet.assert_alive()
+                    if done % _AUDIT_EVERY == 0 or done == len(faults):
+                        totals.update(audit(fleet, World(seed + done)))
+                second = None if smoke else fill_under_kills(fleet)
+            if second:
+                with Fleet(second, traffic, rng) as fleet:
+                    totals.update(audit(fleet, World(seed)))
     report.section(f"{len(faults)} faults, while {len(traffic.records):,} records were published")
     for fault, count in Counter(faults).items():
         report.note(fault.__name__.replace("_", " ").capitalize(), str(count))
+    report.note("Kills of a second generation's indexer, from the start of its fill", str(KILLS * (not smoke)))
     report.section(f"{len(fleet.nodes)} replicas against a fresh Index")
     report.note("Compared", f"{totals['searches']:,} searches and {totals['ads']:,} ads' explanations")
     wrong = ("lost", "back from deletion", "in another state", "different replies")

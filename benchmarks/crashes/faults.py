@@ -15,8 +15,8 @@ from mirach_protocol.log.surveys import survey
 from tests.services.process import Service, wait_until
 from tests.streaming.pipeline import configure
 
-_SESSION_S = 2
-_PATIENCE_S = 120
+SESSION_S = 2
+PATIENCE_S = 120
 _EAGER = {
     "cleanup.policy": "compact",
     "segment.ms": 200,
@@ -31,7 +31,7 @@ class Fleet(ExitStack):
     def __init__(self, site: Site, traffic: Traffic, rng: random.Random) -> None:
         super().__init__()
         self.site, self.traffic, self.rng = site, traffic, rng
-        self.indexers = [IndexerProcess(site, "--session-timeout", _SESSION_S) for _ in range(2)]
+        self.indexers = [IndexerProcess(site, "--session-timeout", SESSION_S) for _ in range(2)]
         saving = "--snapshots", site.spec_file.parent, "--snapshot-interval", 0.5
         self.nodes = {
             place: NodeProcess(site, "--shard", "{}/{}".format(*place), "--backend", "cpu", *saving)
@@ -57,12 +57,12 @@ class Fleet(ExitStack):
             self.assert_alive()
             return [each for each in self.indexers if "writing partitions" in each.output()]
 
-        return self.rng.choice(wait_until(working, _PATIENCE_S, "an indexer to work"))
+        return self.rng.choice(wait_until(working, PATIENCE_S, "an indexer to work"))
 
     def node(self) -> tuple[NodeProcess, Path]:
         """One that serves, and its snapshot."""
         (number, count), node = self.rng.choice(list(self.nodes.items()))
-        wait_until(node.is_serving, _PATIENCE_S, "a node to serve")
+        wait_until(node.is_serving, PATIENCE_S, "a node to serve")
         return node, self.site.spec_file.with_name(f"{self.site.topics.log}-{number}-of-{count}.snapshot")
 
     def settle(self) -> None:
@@ -70,14 +70,14 @@ class Fleet(ExitStack):
         self._wait_for_nodes()
         sent = survey(self.site.broker.admin(), self.site.topics.campaigns)
         replicas = wait_until_served(
-            self.site.topics, Receipt(sent.topic_id, sent.ends), _PATIENCE_S, lambda _: None
+            self.site.topics, Receipt(sent.topic_id, sent.ends), PATIENCE_S, lambda _: None
         )
         assert len(replicas) == len(self.nodes), replicas
 
     def _wait_for_nodes(self) -> None:
         for node in self.nodes.values():
             wait_until(
-                lambda node=node: self.assert_alive() or node.is_serving(), _PATIENCE_S, "a node to serve"
+                lambda node=node: self.assert_alive() or node.is_serving(), PATIENCE_S, "a node to serve"
             )
 
     def _services(self) -> list[Service]:
@@ -102,7 +102,7 @@ def kill_an_indexer(fleet: Fleet) -> None:
 def freeze_an_indexer_until_it_is_replaced(fleet: Fleet) -> None:
     process = fleet.indexer().process
     process.send_signal(signal.SIGSTOP)
-    time.sleep(_SESSION_S * fleet.rng.uniform(1, 2))
+    time.sleep(SESSION_S * fleet.rng.uniform(1, 2))
     process.send_signal(signal.SIGCONT)
 
 
@@ -118,7 +118,7 @@ def kill_a_node(fleet: Fleet) -> None:
 
 def kill_a_node_during_a_snapshot(fleet: Fleet) -> None:
     node, snapshot = fleet.node()
-    deadline_s = time.monotonic() + _PATIENCE_S
+    deadline_s = time.monotonic() + PATIENCE_S
     while True:
         assert time.monotonic() < deadline_s, "no snapshot was begun"
         if snapshot.with_suffix(".partial").exists():
@@ -128,16 +128,16 @@ def kill_a_node_during_a_snapshot(fleet: Fleet) -> None:
 
 def fill_the_disk_of_a_node(fleet: Fleet) -> None:
     node, snapshot = fleet.node()
-    wait_until(snapshot.exists, _PATIENCE_S, "a snapshot")
+    wait_until(snapshot.exists, PATIENCE_S, "a snapshot")
     failures = node.output().count("was not saved")
     _fill_disk(node, snapshot.stat().st_size - 100)
-    wait_until(lambda: node.output().count("was not saved") > failures, _PATIENCE_S, "a snapshot to fail")
+    wait_until(lambda: node.output().count("was not saved") > failures, PATIENCE_S, "a snapshot to fail")
     _start_again(node)
 
 
 def damage_a_snapshot(fleet: Fleet) -> None:
     node, snapshot = fleet.node()
-    wait_until(snapshot.exists, _PATIENCE_S, "a snapshot")
+    wait_until(snapshot.exists, PATIENCE_S, "a snapshot")
     node.kill()
     data = bytearray(snapshot.read_bytes())
     data[fleet.rng.randrange(len(data))] ^= 1 << fleet.rng.randrange(8)
@@ -191,7 +191,7 @@ def fill_the_disk_of_the_broker(fleet: Fleet) -> None:
     """Kafka halts when it cannot write."""
     fleet.indexer()
     _fill_disk(fleet.site.broker, 1)
-    fleet.site.broker.process.wait(_PATIENCE_S)
+    fleet.site.broker.process.wait(PATIENCE_S)
     _start_again(fleet.site.broker)
 
 

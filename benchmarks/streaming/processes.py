@@ -24,6 +24,8 @@ class Site(NamedTuple):
 
     def command(self, name: str, *arguments: object) -> list[object]:
         topic = "--kafka", self.broker.address, "--topic", self.topics.campaigns
+        if self.topics.generation:
+            arguments += "--generation", self.topics.generation
         return [sys.executable, "-m", "mirach", name, "--index", self.spec_file, *topic, *arguments]
 
 
