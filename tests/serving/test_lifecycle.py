@@ -199,6 +199,16 @@ def test_certificates_rotate_without_a_restart(cluster, tmp_path):
     assert answers(server, certified(tmp_path / "client", new, new))
 
 
+def test_a_router_reconnects_with_its_renewed_certificate(cluster, tmp_path):
+    old, new = trustme.CA(), trustme.CA()
+    node = cluster.node(small_index(), tls=(tls := certified(tmp_path, old, old)))
+    router = cluster.router([f"localhost:{node.port}"], tls=tls)
+    assert wait_until(lambda: answers(router, None))
+    node.drain()
+    cluster.node(small_index(), tls=certified(tmp_path, new, new), port=node.port)
+    assert wait_until(lambda: answers(router, None))
+
+
 def test_unusable_tls_files_are_named(tmp_path):
     one, two = (certified(tmp_path / name, trustme.CA(), trustme.CA()) for name in "ab")
     for tls, cause in (

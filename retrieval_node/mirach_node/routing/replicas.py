@@ -6,9 +6,13 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import grpc
 
+from mirach_node.watching import stamp
+from mirach_protocol.errors import InvalidInput
 from mirach_protocol.replies import ServerStats
 from mirach_protocol.wire.channels import (
     Tls,
@@ -38,7 +42,9 @@ class Replica:
         self.host, self.port = split_address(address)
         self.calls: set[grpc.Future] = set()  # in flight
         self.rests_until = self._rest_s = 0.0
-        self._channel, self._closed = open_channel(address, tls, authority=name), threading.Event()
+        self._open = lambda: open_channel(address, tls, authority=name)
+        self._channel, self._closed = self._open(), threading.Event()
+        self._former: grpc.Channel | None = None
         self.methods = vars(unary_methods(self._channel))
 
     @property
@@ -71,9 +77,17 @@ class Replica:
         self._rest_s = min(max(2 * self._rest_s, delay_s), _LONGEST_REST_S)
         self.rests_until = time.monotonic() + self._rest_s
 
+    def renew(self) -> None:
+        """Takes up changed TLS files. Calls on the old channel go on, until the renewal after this."""
+        oldest, self._former, self._channel = self._former, self._channel, self._open()
+        self.methods = vars(unary_methods(self._channel))
+        if oldest:
+            oldest.close()
+
     def close(self) -> None:
         self._closed.set()
-        self._channel.close()
+        for channel in filter(None, (self._channel, self._former)):
+            channel.close()
 
     def _watch(self) -> None:
         last = None
@@ -86,12 +100,15 @@ class Replica:
                 _log.log(level, "replica %s: %s", self.address, problem or self.misfit or "ready")
 
         while not self._closed.is_set():
+            channel = self._channel
             try:
-                for status in watch_health(self._channel):
+                for status in watch_health(channel):
                     self.identify(_STATS_TIMEOUT_S)
                     note(None if status.status == status.SERVING else "not ready")
             except grpc.RpcError as error:
                 self.is_identified = False
+                if channel is not self._channel:
+                    continue
                 note(error.details() or "unreachable")
             except ValueError:  # the channel has just been closed
                 return
@@ -109,6 +126,7 @@ class Replicas:
         self._addresses: dict[str, set[str]] = {name: set() for name in self.names}
         self.current: dict[str, Replica] = {}
         self._leaving: list[Replica] = []
+        self._tls_stamps = self._stamps()
         self._timings: dict[
             str, tuple[float, float]
         ] = {}  # by method: the typical seconds, and their deviation
@@ -131,6 +149,16 @@ class Replicas:
             self.current[address].watch()
         if self._leaving:
             self._rearrange()
+        if (stamps := self._stamps()) != self._tls_stamps:
+            with suppress(InvalidInput):  # half replaced, so it is tried again
+                for replica in self.current.values():
+                    replica.renew()
+                self._tls_stamps = stamps
+
+    def _stamps(self) -> list[tuple | None]:
+        """A channel keeps the certificate that it was opened with, which would expire."""
+        files = (self._tls.ca, self._tls.cert, self._tls.key) if self._tls else ()
+        return [stamp(Path(file)) for file in files if file]
 
     def ready_count(self) -> int:
         return sum(replica.ready for replica in self.current.values())
