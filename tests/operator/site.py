@@ -46,6 +46,11 @@ class Operator(Service):
     def writes(self):
         return self.cluster.writes(NAMESPACE, ACCOUNT)
 
+    def is_quiet_for(self, seconds):
+        before = self.writes()
+        time.sleep(seconds)
+        return self.writes() == before
+
     def complaints(self):
         lines = self.output().splitlines()
         return [line for line in lines if not line.startswith("{") or json.loads(line)["level"] != "info"]

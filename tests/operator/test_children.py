@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from mirach.cli import main
 from mirach_node.routing.settings import read_routes
 from mirach_operator.definitions.crds import MAX_INDEX_NAME
 from mirach_operator.definitions.reference import reference
@@ -13,7 +14,7 @@ from mirach_operator.planning.rollout import Member
 from mirach_operator.planning.view import Problem
 from mirach_operator.running.releaser import from_afar
 from mirach_protocol.spec import read_spec
-from tests.operator.resources import MODEL
+from tests.operator.resources import EVERYTHING, MODEL
 from tests.operator.simulation import Simulation
 from tests.services.kubelet.references import expand
 
@@ -32,6 +33,13 @@ def pods(built, component):
 def options(pod):
     words = (expand(word, {"POD_NAME": "pod", "HOME": "/"}) for word in pod["containers"][0]["args"][1:])
     return dict(word.partition("=")[::2] for word in words)
+
+
+@pytest.mark.parametrize("component", ["node", "router", "indexer"])
+def test_every_option_is_one_that_its_command_has(component):
+    (pod, *_) = pods(children(**EVERYTHING | {"kafka": {"acceptPartial": True}}), component)
+    command = main.get_command(None, pod["containers"][0]["args"][0])
+    assert options(pod).keys() <= {flag for option in command.params for flag in option.opts}
 
 
 def test_a_users_text_reaches_its_pod_unchanged(tmp_path):

@@ -176,14 +176,18 @@ def test_what_cannot_be_created_is_reported_and_deletion_needs_no_operator(apply
     taken = apply(index("kafka", **QUICK), namespace)
     unusable = apply(index("spaced", attributes={"a\N{NO-BREAK SPACE}b": "string"}), namespace)
     invalid = apply(index("invalid", nodes={"nodeSelector": {"a b": "c"}}, **QUICK), namespace)
+    # This API server has no image volumes, and drops them as an admission webhook might.
+    altered = apply(index("altered", model={"path": "a", "image": "example.org/ranker"}, **QUICK), namespace)
     for applied, reason, words in [
+        (altered, "Ready", ""),
         (taken, "NameTaken", "Service kafka is not this index's"),
         (unusable, "InvalidSpec", "attributes: 'a\\xa0b' cannot be a name"),
         (invalid, "Refused", "nodeSelector"),
     ]:
         assert words in applied.until_reason(reason)["conditions"]["Ready"]["message"]
+    wait_until(lambda: operator.is_quiet_for(2.2), what="a round of surveys without a write")
     operator.kill()
-    for applied in (taken, unusable, invalid):
+    for applied in (taken, unusable, invalid, altered):
         applied.delete()
         assert applied.get() is None
     wait_until(lambda: not any(taken.children(kind.plural) for kind in CHILDREN))

@@ -89,6 +89,24 @@ def test_what_only_a_cluster_needs_is_refused_there(cluster, tmp_path, resource,
     assert read_locally(resource, tmp_path).dim == 8
 
 
+@pytest.mark.parametrize(
+    ("config", "field"),
+    [
+        ({"format": 2}, "format"),
+        ({"name": "a b"}, "name"),
+        ({"nodes": []}, "nodes"),
+        ({"nodes": [{"op": "guess"}]}, r"nodes\[0\].op"),
+    ],
+)
+def test_an_invalid_feature_is_refused_naming_the_field(cluster, config, field):
+    spec = {
+        "index": "ads",
+        "config": {"format": 1, "name": "now", "nodes": [{"op": "request_time"}]} | config,
+    }
+    with pytest.raises(Refused, match=rf"spec\.config\.{field}"):
+        cluster.api.create("features", index() | {"kind": "Feature", "spec": spec}, "default")
+
+
 def test_changes_that_cannot_work_are_refused(cluster):
     namespace = cluster.add_namespace()
     cluster.api.create(INDEXES, index(labels={"width": "integer"}), namespace)

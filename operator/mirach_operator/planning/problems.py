@@ -1,5 +1,6 @@
 """What is wrong with an index, in plain words, with the likeliest cause first."""
 
+import re
 from collections.abc import Iterator
 
 from mirach_operator.children.names import COMPONENT, GENERATION, SET, SHARD
@@ -19,7 +20,7 @@ def worst_problem(view: View) -> Problem | None:
     found = list(view.problems)
     for (kind, _), child in sorted(view.children.items()):
         if kind == DEPLOYMENT.name:
-            found += _of_deployment(child)
+            found += _of_deployment(child, view)
     for pod in view.pods:
         if not is_ending(pod):
             found += _of_reading(pod, view)
@@ -36,11 +37,13 @@ def _subject(manifest: Manifest) -> str:
     return "an indexer" if component == "indexer" else "a router"
 
 
-def _of_deployment(deployment: Manifest) -> Iterator[Problem]:
+def _of_deployment(deployment: Manifest, view: View) -> Iterator[Problem]:
     if (failure := condition(deployment, "ReplicaFailure")).get("status") == "True":
         yield Problem("Refused", f"Kubernetes refuses to create {_subject(deployment)}", failure["message"])
     if condition(deployment, "Progressing").get("reason") == "ProgressDeadlineExceeded":
-        detail = f"see `kubectl logs deployment/{name_of(deployment)}`"
+        name = name_of(deployment)
+        said = (each.problem for pod, each in view.readings.items() if pod.rsplit("-", 2)[0] == name)
+        detail = next(filter(None, said), f"see `kubectl logs deployment/{name}`")
         yield Problem("NotReadyInTime", f"After ten minutes, {_subject(deployment)} is not ready", detail)
 
 
@@ -91,8 +94,8 @@ def _of_reading(pod: Manifest, view: View) -> Iterator[Problem]:
 
 
 def _explained(text: str, pod: Manifest) -> Problem | None:
-    if "Kafka" in text and "unreachable" in text:
-        return Problem("KafkaUnreachable", "Kafka is unreachable", text)
+    if re.search(r"Kafka at \S+ (is unreachable|refuses the connection)", text):
+        return Problem("KafkaUnreachable", "Changes to ads cannot be read", text)
     if text.startswith("stale by"):
         return Problem("Stale", f"Changes do not reach {_subject(pod)}", text)
     if (generation := label(pod, GENERATION)) and ("model" in text or "bundle" in text):

@@ -27,6 +27,9 @@ class Mirror:
     def of(self, kind: Kind, key: Key) -> list[Manifest]:
         return list(self._by_index.get((kind, key), {}).values())
 
+    def keys(self, kind: Kind) -> set[Key]:
+        return {key for each, key in self._by_index if each == kind}
+
     def index(self, key: Key) -> Manifest | None:
         return self._objects[INDEX].get(key)
 

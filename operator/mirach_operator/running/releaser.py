@@ -22,16 +22,16 @@ class Releaser:
     def __init__(self, api: Api, mirror: Mirror) -> None:
         self._api, self._mirror = api, mirror
         self._threads = ThreadPoolExecutor(_MOST_THREADS, "release")
-        self._databases: dict[Key, str] = {}  # indexes that share one share its features
+        self._databases: dict[Key, str | None] = {}  # indexes that share one share its features
+        self._locating = asyncio.Lock()
 
     async def step(self, key: Key) -> float | None:
         features = self._features(key)
         if not features:
             self._databases.pop(key, None)
             return None
-        url = await self._url(key)
+        url = await self._locate(key)
         if isinstance(url, Problem):
-            self._databases.pop(key, None)
             outcomes = [Outcome(url)] * len(features)
         else:
             outcomes = await self._release(key, url, features)
@@ -43,6 +43,20 @@ class Releaser:
     def _features(self, key: Key) -> list[Manifest]:
         return [feature for feature in self._mirror.of(FEATURE, key) if not is_ending(feature)]
 
+    async def _locate(self, key: Key) -> str | Problem:
+        url = await self._url(key)
+        self._databases[key] = None if isinstance(url, Problem) else _database(url)
+        return url
+
+    async def _sharing(self, key: Key) -> list[Key]:
+        """After a restart, no release may go ahead of a rival whose Redis has not been looked up yet."""
+        async with self._locating:
+            for other in self._mirror.keys(FEATURE) - self._databases.keys():
+                await self._locate(other)
+        return [
+            other for other, each in self._databases.items() if each == self._databases[key] and other != key
+        ]
+
     async def _url(self, key: Key) -> str | Problem:
         namespace, name = key
         if (index := self._mirror.index(key)) is None:
@@ -50,7 +64,10 @@ class Releaser:
         if (redis := index["spec"].get("redis")) is None:
             return Problem("NoRedis", f"RetrievalIndex {name} has no spec.redis")
         if secret := redis.get("urlSecret"):
-            found = await self._api.secret(namespace, secret["name"], secret["key"])
+            try:
+                found = await self._api.secret(namespace, secret["name"], secret["key"])
+            except Refused as error:
+                return Problem("MissingSecret", f"Secret {secret['name']} cannot be read", str(error))
             return (
                 found
                 if isinstance(found, Problem)
@@ -59,11 +76,7 @@ class Releaser:
         return from_afar(redis["url"], namespace)
 
     async def _release(self, key: Key, url: str, features: list[Manifest]) -> list[Outcome]:
-        parts = urlsplit(url)
-        database = self._databases[key] = (
-            f"{parts.hostname}:{parts.port or 6379}/{parts.path.strip('/') or 0}"
-        )
-        sharing = [other for other, each in self._databases.items() if each == database and other != key]
+        sharing = await self._sharing(key)
         owner = owners([*features, *(feature for other in sharing for feature in self._features(other))])
         own = {
             feature_name(each): each["spec"]["config"]
@@ -107,6 +120,11 @@ def from_afar(url: str, namespace: str) -> str | Problem:
     except ValueError:  # its message could quote the password
         pass
     return Problem("InvalidRedis", "The index's Redis URL is not like redis://[USER:PASSWORD@]HOST:PORT/DB")
+
+
+def _database(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.hostname}:{parts.port or 6379}/{parts.path.strip('/') or 0}"
 
 
 def _conflict(name: str, owner: Manifest) -> Outcome:

@@ -14,7 +14,7 @@ from mirach_operator.children.names import COMPONENT, STATUS_PORT
 from mirach_operator.children.programs import TLS_KEYS
 from mirach_operator.kinds import POD, Manifest
 from mirach_operator.planning.view import Problem, Reading, condition, is_ending, label, name_of
-from mirach_operator.running.api import Api
+from mirach_operator.running.api import Api, Refused
 from mirach_operator.running.mirror import Key, Mirror
 
 _UNSETTLED_S, _SETTLED_S, _SECRETS_S = 2.0, 5.0, 60.0
@@ -48,13 +48,18 @@ class Surveyor:
         if last and is_settled and time.monotonic() < last.secrets_checked_s + _SECRETS_S:
             missing, checked_s = last.missing_secrets, last.secrets_checked_s
         else:
-            found = [await self._api.secret(key[0], *needed) for needed in _secrets(resource["spec"])]
-            missing, checked_s = [each for each in found if isinstance(each, Problem)], time.monotonic()
+            missing, checked_s = await self._missing_secrets(resource), time.monotonic()
         pods = [pod for pod in self._mirror.of(POD, key) if _has_status_port(pod)]
         readings = zip(pods, await asyncio.gather(*map(self._read, pods)), strict=True)
         self.latest[key] = Survey({name_of(pod): each for pod, each in readings if each}, missing, checked_s)
         self._done(key)
         return _SETTLED_S if is_settled else _UNSETTLED_S
+
+    async def _missing_secrets(self, resource: Manifest) -> list[Problem]:
+        namespace, found = resource["metadata"]["namespace"], []
+        with suppress(Refused):  # pods mount them by their own right, so the index need not wait for ours
+            found = [await self._api.secret(namespace, *needed) for needed in _secrets(resource["spec"])]
+        return [each for each in found if isinstance(each, Problem)]
 
     async def _read(self, pod: Manifest) -> Reading | None:
         address = ipaddress.ip_address(pod["status"]["podIP"])

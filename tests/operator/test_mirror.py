@@ -1,0 +1,39 @@
+"""News of one object comes from watches, listings and writes, in any order."""
+
+from mirach_operator.children.names import INSTANCE
+from mirach_operator.kinds import SERVICE
+from mirach_operator.running.mirror import Mirror
+
+KEY = "team", "ads"
+
+
+def service(version, name="ads", namespace="team", index="ads"):
+    metadata = {"namespace": namespace, "name": name, "uid": namespace + name, "labels": {INSTANCE: index}}
+    return {"metadata": metadata | {"resourceVersion": str(version)}}
+
+
+def test_late_news_neither_ages_an_object_nor_brings_it_back():
+    mirror = Mirror(lambda *_: None)
+    for version in (10, 9):
+        mirror.note(SERVICE, service(version))
+    mirror.drop(SERVICE, service(8))
+    assert mirror.of(SERVICE, KEY) == [service(10)]
+    mirror.drop(SERVICE, service(11))
+    mirror.note(SERVICE, service(10))
+    assert mirror.of(SERVICE, KEY) == []
+
+
+def test_a_listing_drops_only_what_it_could_have_seen():
+    mirror, kept = Mirror(lambda *_: None), [service(30, "newer"), service(5, namespace="other")]
+    for each in (service(5, "missed"), *kept):
+        mirror.note(SERVICE, each)
+    mirror.correct(SERVICE, "team", [], 20)
+    assert mirror.of(SERVICE, KEY) + mirror.of(SERVICE, ("other", "ads")) == kept
+
+
+def test_a_relabelled_child_wakes_both_indexes():
+    woken = []
+    mirror = Mirror(lambda kind, key, old, new: woken.append(key))
+    mirror.note(SERVICE, service(1))
+    mirror.note(SERVICE, service(2, index="other"))
+    assert sorted(woken) == [KEY, KEY, ("team", "other")] and mirror.of(SERVICE, KEY) == []
