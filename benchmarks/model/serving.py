@@ -32,9 +32,9 @@ from mirach_features.stores.redis import RedisStore
 from mirach_model.bundle import Model, load_model
 from mirach_model.bundle.saving import save_bundle
 from mirach_model.data.dataset import Dataset
-from mirach_model.data.recipe import Logs, Recipe
+from mirach_model.data.logs import Logs
+from mirach_model.settings import Recipe, Settings
 from mirach_model.towers.network import Network
-from mirach_model.training.settings import Settings
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node
 from mirach_node.serving.server import Listener, Server, free_port
@@ -122,7 +122,7 @@ def _build(folder: Path, ad_count: int, users: int, events_each: int, seed: int)
     load(store, logs.events, logs.profiles, Naming())
     indexes = []
     for number, bundle in enumerate(bundles):
-        save_bundle(bundle, bundle.name, Network(Settings().sizes(data), seed + number), data, {})
+        save_bundle(bundle, bundle.name, Network(data.sizes(Settings()), seed + number), data, {})
         indexes.append(Index(model=load_model(bundle), store=store, backend="cpu", threads=1))
         indexes[-1].apply(ads)
     now = _START_S + _SPAN_S

@@ -12,9 +12,9 @@ import torch
 
 from mirach_model.bundle.saving import save_bundle
 from mirach_model.data.dataset import Dataset
-from mirach_model.data.recipe import Logs, Recipe
+from mirach_model.data.logs import Logs
+from mirach_model.settings import Recipe, Settings
 from mirach_model.towers.network import Network
-from mirach_model.training.settings import Settings
 
 START_S = 1_700_000_000
 TOPICS = ["golf", "travel", "cooking", "music", "cars"]
@@ -68,11 +68,11 @@ def _dataset():
 
 def tiny_bundle(folder, seed=0, dim=8, name="tiny"):
     """Different seeds give clearly different rankings. `folder` is new or empty."""
-    network = Network(Settings(dim=dim, hidden=16, interests=2).sizes(_dataset()), seed)
+    network = Network(_dataset().sizes(Settings(dim=dim, hidden=16, interests=2)), seed)
     with torch.no_grad():  # so that content, cohort and delivery each move the scores plainly
         for weights in (network.ads.ids, network.ads.tokens, network.users.cohort.tokens):
             weights *= 6
-        network.calibration.direct.weight[0, :4] = torch.tensor([-0.3, -0.1, 0.6, 0.2])
+        network.calibration.direct.weight[0, :6] = torch.tensor([-0.3, -0.1, 0, 0.6, 0.2, 0])
         network.calibration.direct.bias -= 3
     save_bundle(Path(folder), name, network, _dataset(), {})
     return Path(folder)

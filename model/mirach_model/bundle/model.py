@@ -53,6 +53,11 @@ class Model:
                 weights.data = weights.data.double()
         self._network, self._scale = network, float(network.calibration.log_scale.exp())
 
+    def prepare_ads(self) -> None:
+        """Loads the text encoder now, if there is one. Otherwise the first ad with text does."""
+        if self._encoder:
+            self._encoder.encode(["ad"])
+
     def check_features(self, features: Features) -> None:
         self.ad_inputs.check(features)
 

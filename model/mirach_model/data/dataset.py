@@ -9,12 +9,14 @@ from mirach_model.data.delivery import CountedDelivery, Delivery, LoggedDelivery
 from mirach_model.data.events import NO_AD, Events
 from mirach_model.data.examples import TEST, TRAIN, VALIDATION, find_examples
 from mirach_model.data.features import backfill, user_features
-from mirach_model.data.recipe import Logs, Recipe
+from mirach_model.data.logs import Logs
 from mirach_model.inputs.ads import AdInputs
 from mirach_model.inputs.fields import Features, check_shape
 from mirach_model.inputs.scales import Vocabulary
 from mirach_model.inputs.sentences import SentenceEncoder, principal_directions, projected
 from mirach_model.inputs.users import UserArrays, UserInputs
+from mirach_model.settings import Recipe, Settings
+from mirach_model.towers.sizes import Sizes
 from mirach_protocol.errors import InvalidInput
 
 MAX_IDS = 1 << 20
@@ -51,8 +53,15 @@ class History:
 class Dataset(History):
     """Training and validation examples. `ads` has a row for each of the catalogue's, after an empty one."""
 
-    def __init__(self, logs: Logs, recipe: Recipe, device: str = "cpu", progress: bool = False) -> None:
-        super().__init__(logs, recipe)
+    def __init__(
+        self,
+        logs: Logs,
+        recipe: Recipe,
+        device: str = "cpu",
+        progress: bool = False,
+        cuts_us: list[int] | None = None,
+    ) -> None:
+        super().__init__(logs, recipe, cuts_us)
         self.examples = examples = self.examples.take(self.examples.parts != TEST)
         events, is_training = self.events, examples.parts == TRAIN
         if not all(examples.clicked[examples.parts == part].any() for part in (TRAIN, VALIDATION)):
@@ -73,12 +82,28 @@ class Dataset(History):
         configs = user_features(events, self.profiles, recipe, logs.features)
         sample = trained[:: len(trained) // _FITTED_EXAMPLES + 1]
         job = backfill(configs, events, self.profiles, recipe, np.append(sample, examples.rows))
-        owners = np.where(
-            [events.users[at] is None for at in events.owners[sample]], ~sample, events.owners[sample]
-        )
+        owners = np.where(events.is_anonymous[sample], ~sample, events.owners[sample])
         self.user_inputs = UserInputs.fit(configs, self.catalogue, ids, job.values(0, len(sample)), owners)
         self.users = user_arrays(self.user_inputs, job, len(sample))
         self.targets = torch.from_numpy(self.catalogue.rows(events.ads[examples.rows]))
+
+    def sizes(self, settings: Settings) -> Sizes:
+        return Sizes(
+            dim=settings.dim,
+            hidden=settings.hidden,
+            interests=settings.interests,
+            gated=settings.gated,
+            history=self.users.recent.shape[1],
+            surfaces=self.users.surfaces.shape[1],
+            ids=len(self.ad_inputs.ids),
+            ad_tokens=len(self.ad_inputs.tokens),
+            ad_numbers=self.ads.positions.shape[1],
+            ad_vectors=self.ads.vectors.shape[1],
+            sentences=self.ads.sentences.shape[1],
+            user_tokens=len(self.user_inputs.tokens),
+            user_numbers=self.users.positions.shape[1],
+            contexts=len(self.delivery.names),
+        )
 
     def _read_text(self, source: str | None, device: str, progress: bool) -> np.ndarray:
         self.encoder, self.directions = None, np.zeros((1, 0), np.float32)

@@ -8,16 +8,17 @@ from mirach_features.offline import columns
 from mirach_features.offline.tables import Source, Table
 from mirach_model.data.events import Events, ad_ids
 from mirach_model.data.examples import distinct_rows
-from mirach_model.data.recipe import Recipe
+from mirach_model.data.logs import naming
 from mirach_model.inputs.context import MAX_NAMES
 from mirach_model.inputs.fields import to_number
 from mirach_model.inputs.scales import Vocabulary
+from mirach_model.settings import Recipe
 from mirach_protocol.errors import InvalidInput
 
-_WINDOWS_US = {"1h": 3_600 * 10**6, "24h": 86_400 * 10**6}
+_WINDOWS_US = {"1h": 3_600 * 10**6, "24h": 86_400 * 10**6, "7d": 7 * 86_400 * 10**6}
 
 
-class _Timeline:
+class Timeline:
     """Moments in order of ad, then time."""
 
     def __init__(self, ads: np.ndarray, times_us: np.ndarray) -> None:
@@ -40,7 +41,7 @@ class CountedDelivery:
     def __init__(self, events: Events) -> None:
         kinds: Mapping[str, np.ndarray] = {"impressions": events.is_impression, "clicks": events.is_click}
         rows = {kind: distinct_rows(events, chosen) for kind, chosen in kinds.items() if chosen.any()}
-        self._timelines = [_Timeline(events.ads[each], events.known_us[each]) for each in rows.values()]
+        self._timelines = [Timeline(events.ads[each], events.known_us[each]) for each in rows.values()]
         self.names = [f"{kind}_{window}" for kind in rows for window in _WINDOWS_US]
 
     def at(self, ads: np.ndarray, times_us: np.ndarray) -> np.ndarray:
@@ -56,7 +57,7 @@ class LoggedDelivery:
 
     def __init__(self, source: Source, recipe: Recipe) -> None:
         table = Table(source, "delivery")
-        ad, time = table.require(recipe.ad_column), table.require(recipe.naming.time)
+        ad, time = table.require(recipe.ad_column), table.require(recipe.time_column)
         others = (ad, time, "unnamed 0", "__index_level_0__")
         self.names = sorted(name for name in table.data.column_names if name not in others)
         if not 1 <= len(self.names) <= MAX_NAMES:
@@ -64,7 +65,7 @@ class LoggedDelivery:
                 f"{table.name}: expected 1 to {MAX_NAMES} columns of context, beside {ad} and {time}"
             )
         ads = ad_ids(table, ad)
-        self._timeline = _Timeline(ads, recipe.naming.times_us(table))
+        self._timeline = Timeline(ads, naming(recipe).times_us(table))
         read = (columns.converted(table, name, _number) for name in self.names)
         values = np.column_stack([np.array(distinct, np.float64)[indices] for distinct, indices in read])
         self._ads = np.append(-1, ads[self._timeline.order])

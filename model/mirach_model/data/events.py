@@ -7,8 +7,9 @@ import numpy as np
 from mirach_features import Condition, category_of, event
 from mirach_features.offline import columns
 from mirach_features.offline.tables import Source, Table
-from mirach_model.data.recipe import Recipe
+from mirach_model.data.logs import naming
 from mirach_model.inputs.fields import to_number
+from mirach_model.settings import Recipe
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_id
 
@@ -21,9 +22,10 @@ class Events:
 
     def __init__(self, source: Source, recipe: Recipe) -> None:
         self.table = table = Table(source, "events")
-        self.users, self.owners = columns.users(table, table.require(recipe.naming.user), may_be_empty=True)
-        self.times_us = recipe.naming.times_us(table, is_requests=True)
-        self.known_us = recipe.naming.times_us(table) if recipe.naming.time_zone else self.times_us
+        self.users, self.owners = columns.users(table, table.require(recipe.user_column), may_be_empty=True)
+        self.is_anonymous = self.owners == (self.users.index(None) if None in self.users else -1)
+        self.times_us = naming(recipe).times_us(table, is_requests=True)
+        self.known_us = naming(recipe).times_us(table) if recipe.time_zone else self.times_us
         self.ad_column = table.require(recipe.ad_column)
         self.ads = ad_ids(table, self.ad_column)
         self.surface_column = self._column(recipe.surface_column, "surface")

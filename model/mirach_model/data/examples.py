@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mirach_model.data.events import Events
-from mirach_model.data.recipe import Recipe
+from mirach_model.settings import Recipe
 from mirach_protocol.errors import InvalidInput
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -58,7 +58,7 @@ def distinct_rows(events: Events, chosen: np.ndarray) -> np.ndarray:
     order = np.lexsort(keys)
     is_new = np.ones(len(rows), bool)
     is_new[1:] = np.any([np.diff(each[order]) != 0 for each in keys], axis=0)
-    return rows[order[is_new | _is_anonymous(events, rows[order])]]
+    return rows[order[is_new | events.is_anonymous[rows[order]]]]
 
 
 def _labelled(events: Events) -> tuple[np.ndarray, np.ndarray]:
@@ -94,8 +94,4 @@ def _by_last_clicks(events: Events, rows: np.ndarray, clicked: np.ndarray) -> np
     to_come = np.cumsum(totals)[owners] - np.cumsum(clicks) + clicks  # this example's own click included
     parts = np.empty(len(rows), np.int64)
     parts[order] = np.where(totals[owners] >= 3, np.clip(3 - to_come, TRAIN, TEST), TRAIN)
-    return np.where(_is_anonymous(events, rows), TRAIN, parts)
-
-
-def _is_anonymous(events: Events, rows: np.ndarray) -> np.ndarray:
-    return events.owners[rows] == (events.users.index(None) if None in events.users else -1)
+    return np.where(events.is_anonymous[rows], TRAIN, parts)

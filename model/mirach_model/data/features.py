@@ -13,11 +13,13 @@ from mirach_features.offline import columns
 from mirach_features.offline.backfill import Backfill
 from mirach_features.offline.tables import Table
 from mirach_model.data.events import Events
-from mirach_model.data.recipe import Recipe
+from mirach_model.data.logs import naming
 from mirach_model.inputs.fields import infer_fields
 from mirach_model.inputs.users import RECENT_ADS, RECENT_AGES, SURFACE_ADS
+from mirach_model.settings import Recipe
 from mirach_protocol.errors import InvalidInput
 
+GENERATED = "model."  # starts the name of every feature that is made here
 _SURFACES = 4  # the commonest have a history each, and the others share one
 _LONG_HISTORY = 128  # over all surfaces
 
@@ -52,16 +54,21 @@ def user_features(
         kind = kinds.get(name) or _kind(profiles, name)  # type: ignore[arg-type]
         values[name] = getattr(request, kind)(name).otherwise(getattr(profile, kind)(name))
     for at, (name, value) in enumerate(sorted(values.items())):
-        made.append(feature(f"model.cohort.{at}.{re.sub(r'[^A-Za-z0-9]+', '_', name)[:100]}", value))
-    return [config_of(each) for each in (*made, *own)]
+        made.append(feature(f"{GENERATED}cohort.{at}.{re.sub(r'[^A-Za-z0-9]+', '_', name)[:100]}", value))
+    given = [config_of(each) for each in own]
+    if taken := [config.name for config in given if config.name.startswith(GENERATED)]:
+        raise InvalidInput(f"feature {taken[0]}: names that start with {GENERATED!r} are the model's own")
+    return [*map(config_of, made), *given]
 
 
 def backfill(
     configs: Sequence[Config], log: Events, profiles: Table | None, recipe: Recipe, rows: np.ndarray
 ) -> Backfill:
     """Each of `rows` stands for the request that led to it."""
-    table, naming = log.table, recipe.naming
-    requests = {table.require(name): table.data[table.require(name)].take(rows) for name in naming[:2]}
+    table = log.table
+    requests = {
+        table.require(name): table.data[table.require(name)].take(rows) for name in naming(recipe)[:2]
+    }
     read = fields_of(configs)
     stored = {name for source, _, name in read if source == "profile"}
     asked = {log.surface_column, *map(table.find, recipe.request_fields)}
@@ -75,16 +82,16 @@ def backfill(
         else:
             requests[column] = table.data[column].take(rows)
     history = Table(table, "events")
-    if None in log.users:
-        history.data = table.data.filter(log.owners != log.users.index(None))
-    job = Backfill(configs, requests, history, profiles, naming)
+    if log.is_anonymous.any():
+        history.data = table.data.filter(~log.is_anonymous)
+    job = Backfill(configs, requests, history, profiles, naming(recipe))
     for fault in job.texts_in_numbers():
         raise InvalidInput(fault)
     return job
 
 
 def _profile_columns(profiles: Table, recipe: Recipe) -> list[str]:
-    others = {*map(profiles.find, (recipe.naming.user, recipe.naming.time, "clear"))}
+    others = {*map(profiles.find, (recipe.user_column, recipe.time_column, "clear"))}
     unfit = (pa.types.is_nested, pa.types.is_temporal, pa.types.is_binary, pa.types.is_large_binary)
     return [
         column.name

@@ -2,11 +2,11 @@ from typing import Annotated
 
 import msgspec
 
+from mirach_model.settings import MAX_INTERESTS
+
 _Rows = Annotated[int, msgspec.Meta(ge=1, le=1 << 27)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 22)]
 _Width = Annotated[int, msgspec.Meta(ge=1, le=1024)]
-
-MAX_INTERESTS = 13  # which leaves three of a request's 16 experts for the other towers
 
 
 class Sizes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

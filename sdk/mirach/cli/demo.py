@@ -5,6 +5,7 @@ from tqdm import tqdm
 
 from mirach.cli._inputs import announce_compiling
 from mirach_kernels.backend import BACKENDS
+from mirach_protocol.extras import install_advice
 
 
 @click.command()
@@ -18,14 +19,27 @@ from mirach_kernels.backend import BACKENDS
     "--ads", type=click.IntRange(1, 20_000_000), default=200_000, show_default=True, help="Synthetic ads."
 )
 @click.option("--backend", type=click.Choice(BACKENDS), default="auto", show_default=True)
-def command(data: Path | None, ads: int, backend: str) -> None:
-    """See the engine at work, on a synthetic marketplace or on real data."""
-    from mirach.demo.marketplace import marketplace
-    from mirach.demo.movielens import movielens
+@click.option("--engine-only", is_flag=True, help="Leave out training and serving a model.")
+def command(data: Path | None, ads: int, backend: str, engine_only: bool) -> None:
+    """See the engine at work, then train, serve and query a model, on synthetic or real data."""
+    from mirach.demo.marketplace import marketplace, marketplace_story
+    from mirach.demo.movielens import movielens, movielens_story
+    from mirach.demo.ratings import read_ratings
     from mirach.demo.tour import tour
     from mirach.index import Index
 
     announce_compiling()
-    scenario = movielens(data) if data else marketplace(ads)
+    ratings = read_ratings(data) if data else None
+    scenario = movielens(ratings) if ratings else marketplace(ads)
     index = Index(scenario.dim, scenario.attributes, scenario.labels, backend)
     tour(scenario, index, tqdm(scenario.ad_ids, unit=" ads", delay=2, leave=False, disable=None), click.echo)
+    if engine_only:
+        return
+    try:
+        from mirach.demo.model_tour import model_tour
+    except ModuleNotFoundError as error:
+        if not (advice := install_advice(error)):
+            raise
+        click.echo(f"\nThe demo can go on to train and serve a model, but {advice}")
+    else:
+        model_tour(movielens_story(ratings) if ratings else marketplace_story(ads), backend, click.echo)

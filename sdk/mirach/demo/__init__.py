@@ -1,1 +1,1 @@
-"""`mirach demo`: a scenario supplies ads and users, and the tour shows the engine on them."""
+"""`mirach demo`: the tour shows the engine on a scenario, and the model's tour learns from a story."""

@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 
-from mirach.demo.scenario import Json, Scenario
+from mirach.demo.audience import simulate
+from mirach.demo.scenario import Json, Scenario, Story
 
 DIM = 64
 PRODUCTS = {
@@ -74,6 +75,31 @@ def marketplace(ads: int, seed: int = 1) -> Scenario:
         title=lambda ad: PRODUCTS[TOPICS[topics[ad]]][ad % 3],
         shown=[request(*user) for user in _SHOWN_USERS],
         timed=[request(*user) for user in users],
+    )
+
+
+def marketplace_story(ads: int, seed: int = 1) -> Story:
+    products = [product for each in PRODUCTS.values() for product in each]
+    ads = min(max(ads, 10 * len(products)), 2400)
+    log = simulate(ads, len(products), users=ads // 2, impressions=40 * ads, seed=seed)
+    best = np.argsort(-np.bincount(log.clicks()["ad"])).tolist()
+    return Story(
+        summary=f"a synthetic log of {len(log.events['ad']):,} impressions",
+        events=log.events,
+        profiles=log.profiles,
+        ads=log.ads,
+        title=lambda ad: products[log.topics[ad]],
+        users={user: {"country": str(log.profiles["country"][user])} for user in range(2)},
+        first_click=next(ad for ad in best if log.ads[ad]["topic_id"] == log.topics[ad]),
+        recipe={"history": 16},
+        settings={
+            "dim": 32,
+            "hidden": 64,
+            "interests": 3,
+            "dropout": 0.05,
+            "learning_rate": 0.01,
+            "epochs": 2,
+        },
     )
 
 

@@ -1,65 +1,22 @@
-"""MovieLens-100K as an ad system: films are the ads, and each targets the audience that has rated it.
+"""MovieLens-100K as an ad system: films are the ads, and each targets the audience that has rated it."""
 
-The data is GroupLens's (Harper and Konstan, 2015), for research use. It is read from the user's own copy.
-"""
-
-import zipfile
 from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mirach.demo.scenario import Json, Scenario
-from mirach_protocol.errors import InvalidInput
+from mirach.demo.ratings import Ratings
+from mirach.demo.scenario import Json, Scenario, Story
 from mirach_protocol.targeting.quoting import quoted
 
 DIM = 32
-Row = TypeVar("Row")
 
 
-class _Layout(NamedTuple):
-    ratings: str
-    users: str
-    films: str
-    separator: str  # in `users` and `films`
-    encoding: str
-    header_lines: int
-
-
-_LAYOUTS = (
-    _Layout("u.data", "u.user", "u.item", "|", "latin-1", 0),  # GroupLens's download
-    _Layout("ml-100k.inter", "ml-100k.user", "ml-100k.item", "\t", "utf-8", 1),  # RecBole's copy
-)
-
-
-def movielens(path: Path) -> Scenario:
-    folder, layout = _locate(path)
-
-    def table(name: str, separator: str, parse: Callable[..., Row]) -> list[Row]:
-        rows, lines = [], (folder / name).read_text(encoding=layout.encoding).split("\n")
-        for number, line in enumerate(lines, 1):
-            if number > layout.header_lines and line.strip():
-                try:
-                    rows.append(parse(*line.split(separator)))
-                except (TypeError, ValueError):
-                    raise InvalidInput(f"{folder / name}:{number}: not a row of MovieLens-100K") from None
-        return rows
-
-    users = dict(table(layout.users, layout.separator, _user))
-    titles = dict(table(layout.films, layout.separator, lambda film, title, *_: (int(film), title)))
-    ratings = table(layout.ratings, "\t", lambda user, film, stars, _: (int(user), int(film), float(stars)))
+def movielens(data: Ratings) -> Scenario:
+    users, titles = data.users, {film: each["title"] for film, each in data.films.items()}
     user_at, film_at = ({key: at for at, key in enumerate(keys)} for keys in (users, titles))
     stars = np.zeros((len(users), len(titles)), np.float32)
-    for user, film, rating in ratings:
-        if user not in users or film not in titles:
-            raise InvalidInput(
-                f"{folder / layout.ratings}: user {user} or film {film} is not in the other files"
-            )
+    for user, film, rating, _ in data.ratings:
         stars[user_at[user], film_at[film]] = rating
-    if not ratings:
-        raise InvalidInput(f"{folder / layout.ratings}: no ratings")
     left, strengths, right = np.linalg.svd(stars, full_matrices=False)
     tastes, vectors = (left * strengths)[:, :DIM], right[:DIM].T
     people, films = list(users.values()), np.array(list(titles))
@@ -95,26 +52,18 @@ def movielens(path: Path) -> Scenario:
     )
 
 
-def _locate(path: Path) -> tuple[Path | zipfile.Path, _Layout]:
-    root: Path | zipfile.Path = (
-        zipfile.Path(path) if zipfile.is_zipfile(path) else path.parent if path.is_file() else path
+def movielens_story(data: Ratings) -> Story:
+    return Story(
+        summary=f"{len(data.ratings):,} ratings, each taken as a click",
+        events=data.events(),
+        profiles=data.profiles(),
+        ads=data.films,
+        title=lambda film: data.films[film]["title"],
+        users=dict(list(data.users.items())[:2]),
+        first_click=min(data.films),
+        recipe={"split": "last", "repeats": False, "history": 16},
+        settings={"dim": 32, "hidden": 128, "interests": 1, "negatives": 128, "dropout": 0.05, "epochs": 2},
     )
-    for folder in (root, root / "ml-100k"):
-        for layout in _LAYOUTS:
-            if all((folder / name).is_file() for name in (layout.ratings, layout.users, layout.films)):
-                return folder, layout
-    raise InvalidInput(
-        f"{path}: expected GroupLens's ml-100k.zip, or a folder with u.data, u.user and u.item"
-    )
-
-
-def _user(user: str, age: str, gender: str, occupation: str, postcode: str) -> tuple[int, Json]:
-    return int(user), {
-        "age": int(age),
-        "gender": gender,
-        "occupation": occupation,
-        "postcode": postcode.strip(),
-    }
 
 
 def _targeting(audience: list[Json]) -> str:

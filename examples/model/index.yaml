@@ -1,0 +1,7 @@
+apiVersion: mirach.dev/v1alpha1
+kind: RetrievalIndex
+metadata: {name: ads}
+spec:
+  dim: 64
+  attributes:
+    country: string

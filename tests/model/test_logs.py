@@ -1,0 +1,190 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from mirach_features import MemoryStore, Reader, event, events, feature, profile, request
+from mirach_model.data.dataset import Dataset, History
+from mirach_model.data.events import Events
+from mirach_model.data.examples import TEST, TRAIN, VALIDATION, find_examples
+from mirach_model.data.logs import Logs
+from mirach_model.inputs.fields import infer_fields
+from mirach_model.settings import Recipe
+from mirach_protocol.errors import InvalidInput
+from tests.model.bundles import EVENTS, LOGS, PROFILES, START_S
+
+
+def log(*rows, names=("user", "time", "ad", "action")):
+    return {name: [row[at] for row in rows] for at, name in enumerate(names)}
+
+
+def labels(columns):
+    read = Events(columns, Recipe())
+    examples, _ = find_examples(read, Recipe(), [2**62, 2**62])
+    times = read.times_us[examples.rows] // 10**6
+    return list(zip(times.tolist(), read.ads[examples.rows].tolist(), examples.clicked.tolist(), strict=True))
+
+
+def test_a_click_is_credited_to_its_impression():
+    rows = [
+        ("a", 10, 1, "impression"),
+        ("a", 20, 1, "Impression"),
+        ("b", 21, 1, "impression"),
+        ("b", 21, 1, "impression"),  # logged twice
+        ("a", 25, 1, "CLICK"),
+        ("a", 26, 1, "click"),  # a double click
+        ("a", 30, 2, "click"),  # its impression was lost
+        ("a", 40, 3, "like"),
+        ("a", 41, None, "page view"),
+        ("b", 200_000, 1, "click"),  # over a day later
+    ]
+    expected = [(10, 1, False), (20, 1, True), (21, 1, False), (30, 2, True), (200_000, 1, True)]
+    assert labels(log(*rows)) == labels(log(*rows[::-1])) == expected
+
+
+@pytest.mark.parametrize(
+    ("yes", "no"), [(1, 0), (True, False), ("TRUE", None), ("Yes", "no"), ("1.0", "0.0")]
+)
+def test_a_column_of_answers(yes, no):
+    columns = log(
+        ("a", 1, 7, yes), ("a", 2, 8, no), (None, 3, 9, yes), names=("User", "TIME", "Ad", "Clicked")
+    )
+    assert labels(columns) == [(1, 7, True), (2, 8, False), (3, 9, True)]
+    history = feature(
+        "history", events.where(Events(columns, Recipe()).engaged).last(2, event.category("Ad"))
+    )
+    store = MemoryStore()
+    store.write(
+        {"user": "a", "time": ad, "fields": {"Ad": ad, "Clicked": each}} for ad, each in [(7, yes), (8, no)]
+    )
+    assert Reader(store, features=[history]).read("a")["history"] == [7, None]
+
+
+def test_training_sees_what_serving_would_have():
+    data, store = Dataset(LOGS, Recipe(history=8)), MemoryStore()
+    store.write(EVENTS + PROFILES)
+    asked = [{"user": EVENTS[row]["user"], "now": EVENTS[row]["time"]} for row in data.examples.rows]
+    served = data.user_inputs.arrays(Reader(store, features=data.user_inputs.configs).read_many(asked))
+    assert all(map(torch.equal, served, data.users))
+    assert data.users.recent[-1].all() and not data.users.recent[0].any() and data.users.tokens.all()
+
+
+def test_the_future_changes_no_example():
+    data = Dataset(LOGS, Recipe(history=8))
+    is_late = np.array(LOGS.events["time"]) * 10**6 >= data.cuts_us[1]
+    changed = LOGS.events | {"ad": np.where(is_late, 1, LOGS.events["ad"])}
+    other = Dataset(LOGS._replace(events=changed), Recipe(history=8), cuts_us=data.cuts_us)
+    assert is_late.any() and all(map(torch.equal, [*data.users, *data.ads], [*other.users, *other.ads]))
+
+
+def test_counted_delivery_is_of_the_past_alone():
+    delivery, choices = History(LOGS, Recipe()).delivery, random.Random(1)
+    asked = [(each["fields"]["ad"], each["time"] + choices.choice([0, 1, 3600, 3601])) for each in EVENTS]
+    asked.append((999, START_S + 9000))
+
+    def count(ad, now, action, span):
+        return sum(
+            e["fields"] == {"ad": ad, "action": action} and now - span <= e["time"] < now for e in EVENTS
+        )
+
+    windows = [(action, span) for action in ("impression", "click") for span in (3600, 86_400, 604_800)]
+    ads, times = np.array(asked).T
+    assert delivery.names == [
+        f"{kind}_{span}" for kind in ("impressions", "clicks") for span in ("1h", "24h", "7d")
+    ]
+    assert delivery.at(ads, times * 10**6).tolist() == [[count(*each, *w) for w in windows] for each in asked]
+
+
+def test_logged_delivery_is_of_the_past_alone():
+    logged = log((5, 200, 2.0), (5, 100, 1.0), (6, 50, 9.0), names=("ad", "time", "spend"))
+    delivery = History(LOGS._replace(delivery=logged), Recipe()).delivery
+    ads, times = np.array([(5, 100), (5, 101), (5, 200), (5, 999), (6, 50), (6, 51), (7, 999), (4, 999)]).T
+    expected = [np.nan, 1, 1, 2, np.nan, 9, np.nan, np.nan]
+    np.testing.assert_array_equal(delivery.at(ads, times * 10**6)[:, 0], expected)
+
+
+def test_the_splits():
+    history = History(LOGS, Recipe(validation_share=0.1, test_share=0.2))
+    parts, clicked = history.examples.parts, history.examples.clicked
+    assert (np.diff(parts) >= 0).all()
+    assert np.bincount(parts[clicked]) / clicked.sum() == pytest.approx([0.7, 0.1, 0.2], abs=0.01)
+
+    history = History(LOGS, Recipe(split="last"))
+    owners = history.events.owners[history.examples.rows]
+    for owner in range(20):
+        own = history.examples.parts[(owners == owner) & history.examples.clicked].tolist()
+        assert own == [TRAIN] * (len(own) - 2) + [VALIDATION, TEST]
+
+
+def test_thinned_impressions_keep_the_click_rate():
+    steps = np.arange(100_000)
+    columns = {"user": steps % 50, "time": steps, "ad": steps % 97, "clicked": steps % 100 == 0}
+    examples = History(Logs(columns), Recipe()).examples
+    assert len(examples.rows) < 35_000 and examples.clicked.sum() == 1000
+    assert examples.weights.sum() == pytest.approx(100_000, rel=0.02)
+
+
+def test_each_surface_has_a_history():
+    surfaces = [f"s{at % 7}" for at in range(len(EVENTS))]
+    data = Dataset(LOGS._replace(events=LOGS.events | {"surface": surfaces}), Recipe())
+    assert data.users.surfaces.shape[1] == 5 and data.users.surfaces.any(2).any(0).all()
+
+
+def test_a_teams_own_features():
+    own = [feature("seen", events.within("1d").count()), feature("age", profile.number("age").bucket([30]))]
+    data = Dataset(LOGS._replace(features=own), Recipe())
+    assert [config.name for config in data.user_inputs.configs[-2:]] == ["seen", "age"]
+    assert data.users.positions.std() > 0 and data.users.tokens.unique().tolist() == [1, 2]
+    with pytest.raises(InvalidInput, match="'action' is not known before a request"):
+        Dataset(LOGS._replace(features=[feature("cheat", request.category("action"))]), Recipe())
+
+
+def test_the_kinds_of_fields():
+    ads = [
+        {
+            "price": 1,
+            "zip": "01234",
+            "brand_id": 7,
+            "title": "red shoes",
+            "tags": [1, 2],
+            "look": [0.5, 1],
+            "on": True,
+        },
+        {
+            "price": "2.5",
+            "zip": "90210",
+            "brand_id": 8,
+            "title": "hat",
+            "tags": [3, 4],
+            "look": [1, 0],
+            "no": None,
+        },
+    ]
+    kinds = {field.name: field.kind for field in infer_fields(ads)}
+    assert kinds == {"price": "number", "title": "text", "look": "vector"} | dict.fromkeys(
+        ["zip", "brand_id", "tags", "on"], "category"
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "recipe", "cause"),
+    [
+        ({"ad": "shoes"}, {}, "row 1: ad: an ad's id: expected a whole number"),
+        ({"ad": "007"}, {}, "row 1: ad: expected an ad's id, below 2\\^63 and with no leading zero"),
+        ({"ad": None}, {}, "row 1: ad: a click or impression needs an ad's id"),
+        ({"ad": 3}, {}, "at least two ads"),
+        ({"action": "tap"}, {}, "say which of 'tap' counts as a click"),
+        ({"clicked": 0}, {}, "0 clicks; training needs at least 20"),
+        ({"clicked": 2}, {}, "row 1: clicked: expected 1 or 0"),
+        ({"time": START_S}, {}, "three different times"),
+        ({"time": "2027-01-02 10:00"}, {}, "give the time zone"),
+        ({"score": 3.5}, {"teacher_column": "score"}, "row 1: score: expected a ranker's probability"),
+        ({}, {"ad_column": "ads"}, "unknown column 'ads'; did you mean 'ad'"),
+        ({}, {"request_fields": ("ad",)}, "'ad' is not known before a request"),
+    ],
+)
+def test_a_bad_log_is_named(change, recipe, cause):
+    columns = LOGS.events | {name: [value] * len(EVENTS) for name, value in change.items()}
+    with pytest.raises(InvalidInput, match=cause):
+        Dataset(LOGS._replace(events=columns), Recipe(**recipe))

@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+
+from mirach import Index
+from mirach.demo.audience import DAYS, START_S, simulate
+from mirach_features import MemoryStore
+from mirach_model.bundle import load_model
+from mirach_model.data.dataset import Dataset
+from mirach_model.data.logs import Logs
+from mirach_model.evaluation.run import evaluate
+from mirach_model.settings import Recipe, Settings
+from mirach_model.towers.gate import Experts, relevance
+from mirach_model.towers.network import Network
+from mirach_model.training.objective import Objective
+from mirach_model.training.run import train
+from mirach_model.training.sampling import Sampler
+from mirach_protocol.errors import InvalidInput
+from tests.model.bundles import ADS, LOGS
+
+TOPICS, NOW = 16, START_S + DAYS * 86_400
+AUDIENCE = simulate(640, TOPICS, 400, 50_000, seed=3)
+RECIPE = Recipe(history=12, validation_share=0.1, test_share=0.15)
+SETTINGS = Settings(
+    dim=16, hidden=32, interests=3, epochs=3, batch=256, negatives=64, dropout=0.05, learning_rate=0.02
+)
+TINY = Settings(dim=4, hidden=4, interests=1, epochs=2, patience=9)
+
+
+def engine(dim):
+    return Index(dim, threads=1)
+
+
+@pytest.fixture(scope="module", params=["impressions", "clicks alone"])
+def trained(request, tmp_path_factory):
+    events = AUDIENCE.events if request.param == "impressions" else AUDIENCE.clicks()
+    logs, folder = Logs(events, AUDIENCE.ads, AUDIENCE.profiles), tmp_path_factory.mktemp("trained") / "model"
+    train(logs, folder, RECIPE, SETTINGS, device="cpu")
+    return folder, logs
+
+
+def test_it_beats_popularity_and_is_calibrated(trained):
+    result = evaluate(*trained, engine, dot_product=False, most_requests=300)
+    ours, popular = result.rankings
+    assert ours.recall_100 > 1.2 * popular.recall_100 and ours.ndcg_10 > 1.2 * popular.ndcg_10
+    assert abs(result.calibration.ratio - 1) < max(0.1, result.calibration.error)
+    assert result.int8_kept > 0.98 and min(result.expert_use.values()) > 0.03
+
+
+def test_new_ads_find_users_of_their_topic(trained):
+    index = Index(model=trained[0], store=(store := MemoryStore()))
+    index.apply({"id": 10**6 + at, "targeting": "true", "features": {"topic_id": at}} for at in range(TOPICS))
+    found = 0
+    for topic in range(TOPICS):
+        clicks = [{"ad": ad, "clicked": True} for ad in np.flatnonzero(AUDIENCE.topics == topic)[:5].tolist()]
+        store.write(
+            {"user": topic, "time": NOW - 9999 * at, "fields": each} for at, each in enumerate(clicks, 1)
+        )
+        found += index.search({"k": 1, "now": NOW, "user": {"id": topic}}).ids == [10**6 + topic]
+    assert found >= TOPICS - 3
+
+
+def test_a_stranger_gets_ads_that_do_well(trained):
+    folder, logs = trained
+    index = Index(model=folder)
+    index.apply({"id": ad, "targeting": "true", "features": each} for ad, each in AUDIENCE.ads.items())
+    reply = index.search({"k": 640, "user": {"id": "stranger"}})
+    ads, clicked, chances = AUDIENCE.events["ad"], AUDIENCE.events["clicked"], np.array(reply.scores) / 1000
+    best = np.isin(ads, reply.ids[:64])
+    if "clicked" in logs.events:
+        assert clicked[best].mean() > 1.2 * clicked.mean() and 0.2 < chances.mean() / clicked.mean() < 3
+    else:
+        assert best[clicked].mean() > 0.25 and 0.3 < chances.sum() < 3
+
+
+def test_training_scores_as_the_engine_does():
+    numbers = np.random.default_rng(1)
+
+    def exact(*shape):  # in INT8 as they are
+        return (
+            np.dstack([np.full((*shape, 1), 127), numbers.integers(-127, 128, (*shape, 5))]).astype("f") / 128
+        )
+
+    values, keys, vectors = exact(1, 3), exact(1, 3), exact(1, 50)[0]
+    gate_biases, biases = numbers.standard_normal((1, 3), np.float32), numbers.standard_normal(50, np.float32)
+    index = engine(6)
+    index.apply(
+        {"id": at, "targeting": "true", "embedding": vectors[at], "bias": biases[at]} for at in range(50)
+    )
+    experts = {"values": values[0], "keys": keys[0], "biases": gate_biases[0]}
+    reply = index.search({"k": 50, "rank_by": "relevance", "experts": experts})
+    ours = relevance(
+        Experts(*map(torch.tensor, (values, keys, gate_biases))), *map(torch.tensor, (vectors, biases))
+    )
+    assert reply.scores == pytest.approx(ours[0, reply.ids].tolist(), abs=1e-4)
+
+
+def test_corrected_samples_sum_as_all_the_ads_do():
+    exposures, generator = np.arange(300.0) ** 3, torch.Generator().manual_seed(1)
+    draws = [Sampler(exposures).negatives(40, generator) for _ in range(500)]
+    assert np.mean([float(each.corrections.exp().sum()) for each in draws]) == pytest.approx(299, rel=0.1)
+    assert not any(0 in each.rows for each in draws)
+
+
+def test_the_balance_term_revives_an_unused_expert():
+    data, pulls = Dataset(LOGS, Recipe()), []
+    for balance in (0, 1):
+        settings = replace(TINY, balance=balance)
+        objective = Objective(Network(data.sizes(settings), 0), data, settings, torch.device("cpu"))
+        shift = torch.tensor([-8.0, 0, 0], requires_grad=True)
+        objective.network.users.register_forward_hook(
+            lambda _, __, out, shift=shift: out._replace(biases=out.biases + shift)
+        )
+        objective(torch.arange(200), Sampler(data.exposures).negatives(100)).backward()
+        pulls.append(-float(shift.grad[0]))
+    assert abs(pulls[0]) < 0.01 and pulls[1] > 0.2
+
+
+def test_a_rankers_scores_are_distilled(tmp_path):
+    events = LOGS.events | {"score": [0.95 if ad % 5 == 0 else 0.05 for ad in LOGS.events["ad"]]}
+    places = []
+    for weight in (0, 1):
+        settings = replace(TINY, dim=8, distillation=weight, learning_rate=0.03)
+        train(
+            LOGS._replace(events=events),
+            tmp_path / "m",
+            Recipe(teacher_column="score"),
+            settings,
+            overwrite=True,
+        )
+        (index := Index(model=tmp_path / "m")).apply(ADS)
+        places.append(sum(ad % 5 == 0 for ad in index.search({"k": 12, "user": {}}).ids))
+    assert places[0] < 8 and places[1] >= 10
+
+
+def test_a_seed_gives_one_bundle_even_if_interrupted(tmp_path):
+    def interrupt(line):
+        if line.startswith("Epoch 1"):
+            raise KeyboardInterrupt
+
+    train(LOGS, tmp_path / "whole", settings=TINY, device="cpu")
+    with pytest.raises(KeyboardInterrupt):
+        train(LOGS, tmp_path / "resumed", settings=TINY, device="cpu", say=interrupt)
+    with pytest.raises(InvalidInput, match="other data or settings"):
+        train(LOGS, tmp_path / "resumed", settings=replace(TINY, seed=1), device="cpu")
+    train(LOGS, tmp_path / "resumed", settings=TINY, device="cpu", say=(said := []).append)
+    assert [line[:8] for line in said[-2:]] == ["Resuming", "Epoch 2:"]
+    assert load_model(tmp_path / "whole").name == load_model(tmp_path / "resumed").name
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["resumed", "whole"]
+
+
+def test_settings_have_bounds(tmp_path):
+    with pytest.raises(InvalidInput, match="interests: expected int <= 13"):
+        train(LOGS, tmp_path / "model", settings=Settings(interests=14))
