@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.model import quality
+from benchmarks.model import encoding, quality
 from benchmarks.report import Report
 from tests.services.process import required
 
@@ -11,3 +11,7 @@ def test_smoke(part, capsys):
         assert "%" in part(Report(), smoke=True, seeds=[1])
     table = capsys.readouterr().out
     assert "Popularity" in table and "INT8 keeps" in table and "nan" not in table
+
+
+def test_encoding():
+    assert encoding.run(Report(), smoke=True, seed=1).endswith("ads/s encoded")

@@ -161,10 +161,25 @@ def test_the_kinds_of_fields():
             "no": None,
         },
     ]
-    kinds = {field.name: field.kind for field in infer_fields(ads)}
+    kinds = {field.name: field.kind for field in infer_fields(ads, [])}
     assert kinds == {"price": "number", "title": "text", "look": "vector"} | dict.fromkeys(
         ["zip", "brand_id", "tags", "on"], "category"
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "odd"),
+    [
+        (["1", "2", "n/a"], "n/a"),
+        (["1,5", "2,5"], "1,5"),
+        (["$3", "4 kg"], "$3"),
+        (["1", "NaN", ""], None),
+        (["a", "b", "3"], None),
+    ],
+)
+def test_a_field_that_is_nearly_a_number_gets_a_warning(values, odd):
+    infer_fields([{"price": value} for value in values], doubts := [])
+    assert [f"because {odd!r} is not" in doubt for doubt in doubts] == [True] * bool(odd)
 
 
 @pytest.mark.parametrize(

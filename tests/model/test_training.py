@@ -153,3 +153,34 @@ def test_a_seed_gives_one_bundle_even_if_interrupted(tmp_path):
 def test_settings_have_bounds(tmp_path):
     with pytest.raises(InvalidInput, match="interests: expected int <= 13"):
         train(LOGS, tmp_path / "model", settings=Settings(interests=14))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_odd_little_logs_give_a_model_that_serves(seed, tmp_path):
+    draw = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[draw.integers(len(choices))]
+
+    size, ids = pick(30, 200, 1500), pick([0, 2**63 - 1], list(range(40)), list(range(10**6, 10**6 + 2000)))
+    events = {
+        "user": draw.choice(pick([None], ["a"], range(50)), size).tolist(),
+        "time": np.sort(draw.integers(0, pick(30, 10**9), size)),
+        "ad": np.array(ids)[draw.integers(len(ids), size=size)],
+        "surface": [pick(None, 0, 1) for _ in range(size)],
+    }
+    events |= pick({}, {"clicked": np.arange(size) % (size // 24) == 0})
+    values = pick([None], [1e37, -1e37, 0], ["", "two words", True], [[0.5, 1e30], [0.0, 0.0], None])
+    logs = Logs(events, {ad: {"odd": pick(*values)} for ad in ids[::2]})
+    recipe = Recipe(history=pick(1, 5), test_share=0, repeats=pick(True, False))
+    train(logs, tmp_path / "model", recipe, replace(TINY, epochs=1, batch=pick(64, 4096)), device="cpu")
+
+    index = Index(model=tmp_path / "model")
+    assert not index.apply(
+        {"id": ad, "targeting": "true", "features": logs.ads.get(ad, {})} for ad in ids
+    ).rejected
+    assert all(0 <= ecpm <= 1000 for ecpm in index.search({"k": 2, "user": {}}).scores)
+    later = {name: [*column, column[0]] for name, column in events.items()} | {
+        "time": [*events["time"], 2 * 10**9]
+    }
+    assert evaluate(tmp_path / "model", logs._replace(events=later), engine, dot_product=False).requests == 1

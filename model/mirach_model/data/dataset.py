@@ -63,6 +63,7 @@ class Dataset(History):
     ) -> None:
         super().__init__(logs, recipe, cuts_us)
         self.examples = examples = self.examples.take(self.examples.parts != TEST)
+        self.doubts: list[str] = []
         events, is_training = self.events, examples.parts == TRAIN
         if not all(examples.clicked[examples.parts == part].any() for part in (TRAIN, VALIDATION)):
             need = "at three different times" if recipe.split == "time" else "three to a user"
@@ -75,11 +76,11 @@ class Dataset(History):
         others = events.is_engagement & ~events.is_click & (events.times_us <= events.times_us[trained[-1]])
         engaged = np.append(events.ads[examples.rows[is_training & examples.clicked]], events.ads[others])
         ids = Vocabulary.fit(engaged, _ENGAGEMENTS_AN_ID, MAX_IDS)
-        self.ad_inputs = AdInputs.fit(self.ad_features, self.exposures > 0, ids)
+        self.ad_inputs = AdInputs.fit(self.ad_features, self.exposures > 0, ids, self.doubts)
         sentences = self._read_text(recipe.text_encoder, device, progress)
         self.ads = self.ad_inputs.arrays(np.append(NO_AD, self.catalogue.keys), self.ad_features, sentences)
 
-        configs = user_features(events, self.profiles, recipe, logs.features)
+        configs = user_features(events, self.profiles, recipe, logs.features, self.doubts)
         sample = trained[:: len(trained) // _FITTED_EXAMPLES + 1]
         job = backfill(configs, events, self.profiles, recipe, np.append(sample, examples.rows))
         owners = np.where(events.is_anonymous[sample], ~sample, events.owners[sample])

@@ -31,7 +31,7 @@ class Events:
         self.surface_column = self._column(recipe.surface_column, "surface")
         self.teacher_column = self._column(recipe.teacher_column)
         clicked = self._column(
-            recipe.click_column, *("clicked", "click", "label") * (not recipe.action_column)
+            recipe.click_column, *("clicked", "click", "is_click", "label") * (not recipe.action_column)
         )
         self.outcome_column = clicked or self._column(recipe.action_column, "action")
 

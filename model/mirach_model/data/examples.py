@@ -80,7 +80,7 @@ def _labelled(events: Events) -> tuple[np.ndarray, np.ndarray]:
 def _cuts(click_times_us: np.ndarray, recipe: Recipe) -> list[int]:
     count = len(click_times_us)
     tested, validated = round(count * recipe.test_share), max(round(count * recipe.validation_share), 1)
-    times_us = np.append(click_times_us, np.iinfo(np.int64).max)
+    times_us = np.append(click_times_us, click_times_us[-1] + 1)
     test_us = times_us[count - tested]
     # Where many clicks share a time, such as a date, validation starts that many before the first of them.
     return [int(times_us[max(times_us.searchsorted(test_us) - validated, 0)]), int(test_us)]

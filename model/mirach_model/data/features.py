@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from mirach_features import Config, event, events, feature, profile, request
+from mirach_features import Config, category_of, event, events, feature, profile, request
 from mirach_features.definition.config import fields_of
 from mirach_features.definition.feature import Definition, config_of
+from mirach_features.kernel.words import MISSING
 from mirach_features.offline import columns
 from mirach_features.offline.backfill import Backfill
 from mirach_features.offline.tables import Table
@@ -25,7 +26,7 @@ _LONG_HISTORY = 128  # over all surfaces
 
 
 def user_features(
-    log: Events, profiles: Table | None, recipe: Recipe, own: Sequence[Definition]
+    log: Events, profiles: Table | None, recipe: Recipe, own: Sequence[Definition], doubts: list[str]
 ) -> list[Config]:
     """A team's own features take the place of those made from the profiles' columns."""
     engaged, ad = events.where(log.engaged), event.category(log.ad_column)
@@ -37,21 +38,20 @@ def user_features(
     if log.surface_column:
         names, indices = columns.converted(log.table, log.surface_column, lambda value: value)
         counts = np.bincount(indices[log.is_engagement], minlength=len(names))
-        common = [names[at] for at in np.argsort(-counts, kind="stable") if counts[at] and names[at]][
-            :_SURFACES
-        ]
+        ranked = [names[at] for at in np.argsort(-counts, kind="stable") if counts[at]]
+        common = [name for name in ranked if category_of(name) != MISSING][:_SURFACES]
         surface = event.category(log.surface_column)
         histories = [engaged.where(surface == name) for name in common] or histories
-        if common and np.count_nonzero(counts) > len(common):
+        if common and len(ranked) > len(common):
             histories.append(engaged.where(~surface.is_in(common)))
     length = max(_LONG_HISTORY // len(histories), recipe.history)
     made += [feature(f"{SURFACE_ADS}{at}", each.last(length, ad)) for at, each in enumerate(histories)]
 
     asked = [log.table.require(name) for name in recipe.request_fields] + [log.surface_column or ""]
-    kinds = {name: _kind(log.table, name) for name in asked if name and name != log.surface_column}
+    kinds = {name: _kind(log.table, name, doubts) for name in asked if name and name != log.surface_column}
     values = {name: getattr(request, kinds.get(name, "category"))(name) for name in asked if name}
     for name in _profile_columns(profiles, recipe) if profiles and not own else ():
-        kind = kinds.get(name) or _kind(profiles, name)  # type: ignore[arg-type]
+        kind = kinds.get(name) or _kind(profiles, name, doubts)  # type: ignore[arg-type]
         values[name] = getattr(request, kind)(name).otherwise(getattr(profile, kind)(name))
     for at, (name, value) in enumerate(sorted(values.items())):
         made.append(feature(f"{GENERATED}cohort.{at}.{re.sub(r'[^A-Za-z0-9]+', '_', name)[:100]}", value))
@@ -102,7 +102,6 @@ def _profile_columns(profiles: Table, recipe: Recipe) -> list[str]:
     ]
 
 
-def _kind(table: Table, name: str) -> str:
+def _kind(table: Table, name: str, doubts: list[str]) -> str:
     distinct, _ = columns.converted(table, name, lambda value: {name: value if value == value else None})
-    is_number = [field.kind for field in infer_fields(distinct)] == ["number"]
-    return "number" if is_number and not re.search(r"(?i)zip|post", name) else "category"
+    return "number" if [field.kind for field in infer_fields(distinct, doubts)] == ["number"] else "category"

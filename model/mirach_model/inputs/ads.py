@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple, Self
@@ -47,9 +48,9 @@ class AdInputs:
         self._listed = [(each, salt(each.name)) for each in fields if each.kind in ("category", "text")]
 
     @classmethod
-    def fit(cls, ads: Sequence[Features], is_seen: np.ndarray, ids: Vocabulary) -> Self:
+    def fit(cls, ads: Sequence[Features], is_seen: np.ndarray, ids: Vocabulary, doubts: list[str]) -> Self:
         """Only values of ads that training sees get a row, since the others' rows would stay random."""
-        blank = cls(infer_fields(ads), ids, ids, Knots.fit(np.empty((0, 0))))
+        blank = cls(infer_fields(ads, doubts), ids, ids, Knots.fit(np.empty((0, 0))))
         seen = [ads[at] for at in np.flatnonzero(is_seen).tolist()]
         tokens = Vocabulary.fit(blank._keys(seen)[0], 2, MAX_TOKENS)
         return cls(blank.fields, ids, tokens, Knots.fit(blank._number_matrix(seen)))
@@ -102,7 +103,8 @@ class AdInputs:
             for field, field_salt in self._listed if features else ():
                 values = items(features.get(field.name))[:_TOKENS_A_FIELD]  # type: ignore[union-attr]
                 if field.kind == "text":
-                    words = _WORD.finditer(" ".join(str(each) for each in values if each).casefold())
+                    text = unicodedata.normalize("NFKC", " ".join(str(each) for each in values if each))
+                    words = _WORD.finditer(text.casefold())
                     values = [word[0] for word in islice(words, _TOKENS_A_FIELD)]
                 if found := [key ^ field_salt for key in map(_category, values) if key != -1]:
                     keys += found

@@ -16,7 +16,8 @@ MAX_ITEMS = 4096  # in a list
 MAX_CHARACTERS = 65_536  # in a text
 _SAMPLE = 20_000
 _SCALARS: tuple[type, ...] = (str, int, float, np.integer, np.floating, np.bool_)
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|code)s?$)|[a-z]I[dD]s?$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|code)s?$|^zip|postcode|postal)|[a-z]I[dD]s?$")
+_LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d\s.,']*(\W{1,3}| \w{1,4})?")
 _DECIMAL = re.compile(r"\s*[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?\s*", re.ASCII)
 
 Features = Mapping[str, Any] | None
@@ -40,7 +41,7 @@ def check_shape(features: object) -> None:
             raise InvalidInput(f"features: expected names that are text, got {shown(name)}")
         if len(listed := items(value)) > MAX_ITEMS:
             raise InvalidInput(f"features.{name[:80]}: {len(listed):,} items; the limit is {MAX_ITEMS:,}")
-        for item in listed:
+        for item in () if _are_floats(listed) else listed:
             if fault := _fault(item):
                 raise InvalidInput(f"features.{name[:80]}: {fault}")
 
@@ -55,7 +56,7 @@ def items(value: Any) -> list | tuple:
 
 def to_number(value: Any, place: str) -> float:
     """NaN for no value. Digits in quotes are a number, as they are in a CSV file."""
-    if value is None or (isinstance(value, str) and not value.strip()):
+    if _is_blank(value):
         return math.nan
     if _fault(value) or (isinstance(value, str) and not _DECIMAL.fullmatch(value)):
         raise InvalidInput(f"{place}: expected a finite number, got {shown(value)}")
@@ -66,34 +67,54 @@ def to_vector(value: Any, field: Field) -> list[float]:
     place, listed = f"features.{field.name}", items(value)
     if listed and len(listed) != field.size:
         raise InvalidInput(f"{place}: expected {field.size} numbers, got {len(listed)}")
+    if _are_floats(listed):
+        return list(listed)
     return [to_number(item, place) for item in listed] or [math.nan] * field.size
 
 
-def infer_fields(ads: Iterable[Features]) -> list[Field]:
-    """From every ad, so that none of them is later refused for the kind of a field."""
+def infer_fields(ads: Iterable[Features], doubts: list[str]) -> list[Field]:
+    """From every ad, so that none is later refused for a field's kind. Warnings go to `doubts`."""
     columns = defaultdict(list)
     for features in ads:
         for name, value in (features or {}).items():
-            if len(items(value)) and not (isinstance(value, str) and not value.strip()):
+            if len(items(value)) and not _is_blank(value):
                 columns[name].append(value)
     commonest = sorted(columns, key=lambda name: (-len(columns[name]), name))[:MAX_FIELDS]
-    return [_field(name, columns[name]) for name in sorted(commonest)]
+    return [_field(name, columns[name], doubts) for name in sorted(commonest)]
 
 
-def _field(name: str, values: list) -> Field:
+def _field(name: str, values: list, doubts: list[str]) -> Field:
     if _ID_NAME.search(name):
         return Field(name, "category")
     if all(map(_is_number, values)):
         return Field(name, "number")
     if all(isinstance(value, _SCALARS) for value in values):
+        if 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(str(each)[:40])) for each in values[:_SAMPLE]) > len(
+            values[:_SAMPLE]
+        ):
+            odd = next(value for value in values if not _is_number(value))
+            doubts.append(
+                f"{name} is not read as a number, because {shown(odd)} is not one such as 1234.5, nor empty."
+            )
         spaced = sum(" " in str(value).strip() for value in values)
         return Field(name, "text" if 4 * spaced >= len(values) else "category")
     size = len(items(values[0]))
-    if size > 1 and all(len(each) == size and all(map(_is_number, each)) for each in map(items, values)):
+    if size > 1 and all(
+        len(each) == size and (_are_floats(each) or all(map(_is_number, each))) for each in map(items, values)
+    ):
         vectors = np.array(values[:_SAMPLE], np.float64)
         if (vectors % 1).any():  # whole numbers are ids
             return Field(name, "vector", size, float(np.linalg.norm(vectors, axis=1).mean()))
     return Field(name, "category")
+
+
+def _are_floats(listed: list | tuple) -> bool:
+    """Whether they are all plain and finite, found far quicker than one by one."""
+    return len(listed) > 1 and set(map(type, listed)) == {float} and sum(map(abs, listed)) < 1e38
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value.strip() in ("", "NaN", "nan"))
 
 
 def _is_number(value: object) -> bool:

@@ -19,7 +19,8 @@ from mirach_model.training.objective import Objective
 from mirach_model.training.sampling import Sampler
 
 _PAIRS = 120_000
-_RIVALS = 64  # for each click, where there are no impressions
+_MANY_CLICKS = 200
+_CANDIDATES, _RIVALS = 4096, 32  # scored and kept for each click, where there are no impressions
 _CAUTION = 2.0  # the precision of a prior at zero, on each weight that reads the context
 
 
@@ -34,6 +35,10 @@ class _Pairs(NamedTuple):
 def calibrate(objective: Objective, data: Dataset, seed: int) -> None:
     generator = torch.Generator().manual_seed(seed)
     pairs = _pairs(objective, data, generator)
+    if not data.has_impressions and pairs.labels.sum() >= _MANY_CLICKS:
+        # One line cannot fit both the best ads and the hopeless ones, and only the best are served.
+        is_likely = pairs.scores >= pairs.scores[pairs.labels > 0].quantile(0.4)
+        pairs = _Pairs(*(each[is_likely] for each in pairs))
     ads, rows = data.catalogue.keys[pairs.ads.numpy() - 1], data.examples.rows[pairs.examples.numpy()]
     contexts = torch.from_numpy(data.delivery.at(ads, data.events.times_us[rows])).float()
     head = objective.network.cpu().calibration
@@ -64,17 +69,24 @@ def _pairs(objective: Objective, data: Dataset, generator: torch.Generator) -> _
     )
     # Ads that training never saw are rivals too, or a click on one would seem to have had no competition.
     sampler, parts = Sampler(np.append(0, data.exposures[1:] + 1)), []
-    for examples in torch.from_numpy(np.concatenate(kept)).split(16 if count else 1024):
+    for examples in torch.from_numpy(np.concatenate(kept)).split(32 if count else 1024):
         users, targets, size = data.users.take(examples, device), data.targets[examples], len(examples)
-        others = sampler.negatives(count, generator)
+        others = sampler.negatives(_CANDIDATES if count else 0, generator)
         experts, vectors, biases = objective.encode(users, torch.cat([targets, others.rows]).to(device))
         own = relevance(experts, vectors[:size, None], biases[:size, None])[:, 0].cpu()
         parts.append(_Pairs(examples, targets, own, clicked[examples].float(), weights[examples]))
+
+        # A few ads hold most of a user's probability, so rivals are kept mostly by their scores.
+        scores = relevance(experts, vectors[size:], biases[size:]).cpu()
+        shares = 0.75 * (scores + others.corrections).softmax(1) + 0.25 * others.corrections.softmax(0)
+        chances = (count * shares).clamp(max=1)
         is_rival = ~objective.ruled_out(users, targets.to(device), others.rows.to(device)).cpu()
+        is_rival &= torch.rand(chances.shape, generator=generator) < chances
         at, rivals = is_rival.nonzero().T
-        scores = relevance(experts, vectors[size:], biases[size:]).cpu()[is_rival]
-        stands_for = others.corrections.exp()[rivals] * weights[examples[at]]
-        parts.append(_Pairs(examples[at], others.rows[rivals], scores, torch.zeros(len(at)), stands_for))
+        stands_for = others.corrections.exp()[rivals] / chances[is_rival] * weights[examples[at]]
+        parts.append(
+            _Pairs(examples[at], others.rows[rivals], scores[is_rival], torch.zeros(len(at)), stands_for)
+        )
     return _Pairs(*map(torch.cat, zip(*parts, strict=True)))
 
 

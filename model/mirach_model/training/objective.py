@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mirach_model.data.dataset import Dataset
+from mirach_model.data.examples import TRAIN, VALIDATION
 from mirach_model.inputs.ads import AdArrays
 from mirach_model.inputs.scales import NOWHERE
 from mirach_model.inputs.users import UserArrays
@@ -44,7 +45,9 @@ class Objective(nn.Module):
             torch.as_tensor(each, device=device)
             for each in (data.targets, examples.clicked, examples.weights, data.events.teacher[examples.rows])
         )
-        self._click_share = float(examples.clicked.mean())
+        self._click_shares = [
+            float(examples.clicked[examples.parts == part].mean()) for part in (VALIDATION, TRAIN)
+        ]
         rate = examples.clicked.sum() / (examples.weights.sum() + 1)
         self.offset = nn.Parameter(torch.tensor(math.log(rate / (1 - rate)) if data.has_impressions else 0.0))
         # An ad that was shown more got more clicks. Without that part, its score is a click rate.
@@ -72,7 +75,7 @@ class Objective(nn.Module):
                 loss = loss + _LEVEL * (totals - totals.mean()).square().sum()
             use = gates(experts, vectors[:count, None]).index_select(0, clicks).mean((0, 2))
             loss = loss + self._settings.balance * len(clicks) * -(use * len(use) + 1e-6).log().mean()
-        return loss / (count * self._click_share)
+        return loss / (count * self._click_shares[self.training])
 
     def encode(self, users: UserArrays, asked: Tensor) -> Encoded:
         """Each distinct ad goes through its tower once, whether it is in a history or asked for."""

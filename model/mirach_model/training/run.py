@@ -20,6 +20,7 @@ from mirach_model.training.objective import Objective
 from mirach_model.training.processes import Team, joined
 from mirach_model.training.summary import summary
 from mirach_model.training.trainer import Trainer
+from mirach_protocol.errors import InvalidInput
 from mirach_protocol.shapes import to_shape
 
 Say = Callable[[str], None]
@@ -54,6 +55,8 @@ def train(
     out, recipe, settings = Path(out).resolve(), _checked(recipe), _checked(settings)
     check_name(name)
     check_free(out, KIND, overwrite)
+    if out.is_mount() or out == Path.cwd():
+        raise InvalidInput(f"{out} cannot be replaced in one step; name a folder inside it")
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()  # fails now, not after an epoch
     with joined(device) as team:

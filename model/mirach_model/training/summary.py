@@ -33,6 +33,7 @@ def summary(data: Dataset) -> Iterator[str]:
     read = sorted(fields_of(data.user_inputs.configs))
     if cohort := {f"{name} ({kind})" for source, kind, name in read if source != "event"}:
         yield f"User features: {_listed(sorted(cohort))}."
+    yield from (f"Warning: {doubt}" for doubt in data.doubts)
     yield f"Delivery context: {_listed(data.delivery.names)}."
     used = {events.table.find(name) for source, _, name in read if source != "profile"}
     used |= {events.teacher_column, *map(events.table.find, naming(data.recipe)[:3])}

@@ -67,6 +67,7 @@ def read_logs(
 def _records(file: Path) -> Iterator[tuple[int, object]]:
     from mirach_features.offline.tables import Table
     from mirach_indexer.columns import table_records
+    from mirach_model.data.events import NO_AD, ad_ids
 
     suffixes = {suffix.lower() for suffix in file.suffixes}
     if not (file.is_dir() or is_parquet(str(file)) or suffixes & {".csv", ".tsv"}):
@@ -81,15 +82,17 @@ def _records(file: Path) -> Iterator[tuple[int, object]]:
     names = [name for name in table.data.column_names if name.lower() not in _RECORD_FIELDS | {"ad"}]
     names = [name for name in names if not name.startswith(("unnamed ", "__index_level_"))]
     nested = table.find("features")
-    for number, row in enumerate(table.data.to_pylist(), 1):
+    for number, (ad, row) in enumerate(
+        zip(ad_ids(table, id_column).tolist(), table.data.to_pylist(), strict=True), 1
+    ):
         cells = {name: _cell(row[name]) for name in names}
         given = _cell(row[nested]) if nested and row[nested] else {}
-        if row[id_column] is None:
+        if ad == NO_AD:
             yield number, InvalidInput(f"{id_column} is required")
         else:
             yield (
                 number,
-                {"id": row[id_column], "features": cells | given if isinstance(given, dict) else given},
+                {"id": ad, "features": cells | given if isinstance(given, dict) else given},
             )
 
 

@@ -31,9 +31,7 @@ def _setting(name: str, text: str) -> Any:
 @click.option("--ad-column", default="ad", show_default=True)
 @click.option("--id-column", default="id", show_default=True, help="The events' own ids, if they have any.")
 @click.option("--action-column", help="Says what each event is.  [default: action]")
-@click.option(
-    "--click-column", help="Says whether each impression was clicked.  [default: clicked, click, label]"
-)
+@click.option("--click-column", help="Says whether each impression was clicked.  [default: clicked]")
 @click.option("--surface-column", help="Says where each event was.  [default: surface]")
 @click.option("--teacher-column", help="A ranker's probability of a click, to distil.")
 @click.option(
