@@ -48,9 +48,7 @@ def run(report: Report, smoke: bool, seed: int) -> str:
     report.section(f"{len(faults)} faults, while {len(traffic.records):,} records were published")
     for fault, count in Counter(faults).items():
         report.note(fault.__name__.replace("_", " ").capitalize(), str(count))
-    report.note(
-        "Kills of a second generation's indexer, from the start of its fill", str(KILLS * (not smoke))
-    )
+    report.note("Kills from the start of a second generation's fill", str(KILLS * (not smoke)))
     report.section(f"{len(fleet.nodes)} replicas against a fresh Index")
     report.note("Compared", f"{totals['searches']:,} searches and {totals['ads']:,} ads' explanations")
     wrong = ("lost", "back from deletion", "in another state", "different replies")

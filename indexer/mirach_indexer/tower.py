@@ -4,6 +4,7 @@ An ad's *content* is the slow part of the tower's work, which no delivery change
 that it was read from, and then the model's float32s. Whoever stores ads keeps it, and their contexts.
 """
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
@@ -19,6 +20,7 @@ from mirach_protocol.replies import Rejection
 from mirach_protocol.rows import REJECT, UPSERT, AdRows, VectorRows
 from mirach_protocol.spec import Spec
 
+FEWEST_TIMED = 32
 _DIGEST_BYTES = 12
 _NOT_FINITE = "features: the model gives NaN or infinity for them"
 
@@ -68,6 +70,7 @@ def check_dim(spec: Spec, model: Model) -> None:
 class Tower:
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.ads_a_second = 256  # that it has lately read
 
     def complete(self, batch: Encoded, known: Mapping[int, bytes]) -> Encoded:
         """Gives ads their contents, and the vectors of no context. It rejects what the model cannot read."""
@@ -108,7 +111,10 @@ class Tower:
                 errors[at] = str(error)
         if new:
             places, digests, ids, all_features = zip(*new, strict=True)
+            began_s = time.perf_counter()
             matrix = np.asarray(self.model.read_ads(list(ids), list(all_features)), np.float32)
+            if len(new) >= FEWEST_TIMED:
+                self.ads_a_second = int(len(new) / (time.perf_counter() - began_s))
             contents |= {at: a + b.tobytes() for at, a, b in zip(places, digests, matrix, strict=True)}
         return contents, errors
 

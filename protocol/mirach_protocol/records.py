@@ -1,6 +1,7 @@
 """The shapes of ad, campaign and delivery records."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -8,8 +9,8 @@ import msgspec
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_choice
 from mirach_protocol.schedules import Schedule
-from mirach_protocol.shapes import to_shape
 
+MAX_DEPTH = 64  # far short of where Python could no longer quote a value in an error
 BID_TYPES = ("cpm", "cpc", "cpa")
 _Id = int | str | float | None
 
@@ -61,5 +62,9 @@ def record_type(data: object) -> str:
     return to_choice(named if isinstance(named, str) else shown(named), "type", SHAPES)
 
 
-def parse_record(data: object) -> Record:
-    return to_shape(data, SHAPES[record_type(data)])
+def is_too_deep(parsed: object) -> bool:
+    level: list[Any] = [parsed] if isinstance(parsed, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        inner = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for each in inner if isinstance(each, dict | list)]
+    return bool(level)

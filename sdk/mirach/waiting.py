@@ -94,16 +94,18 @@ def complaints_since(
 def _wait_for_logs(topics: Topics, receipt: Receipt, waiting_for: Callable[[str], None]) -> list[str]:
     """Until one generation has the records, and so has each that keeps up. Returns the ids of all logs."""
     admin = topics.cluster.admin()
-    with ExitStack() as stack:
-        tails = [stack.enter_context(Tail(each, admin)) for each in topics.generations(admin) or [topics]]
-        while True:
-            behind = [tail for tail in tails if not _has(tail, receipt)]
-            live = [tail.topics.log for tail in behind if _is_live(tail)]
-            if len(behind) < len(tails) and not live:
-                return [tail.log.topic_id for tail in tails]
-            waiting_for(f"an indexer of {live[0]}" if live and len(tails) > 1 else "an indexer")
-            for tail in behind:
-                tail.read(0.05 / len(behind))
+    while True:  # generations come and go, so they are listed again now and then
+        with ExitStack() as stack:
+            tails = [stack.enter_context(Tail(each, admin)) for each in topics.generations(admin) or [topics]]
+            until_s = time.monotonic() + _NOTICE_S
+            while time.monotonic() < until_s:
+                behind = [tail for tail in tails if not _has(tail, receipt)]
+                live = [tail.topics.log for tail in behind if _is_live(tail)]
+                if len(behind) < len(tails) and not live:
+                    return [tail.log.topic_id for tail in tails]
+                waiting_for(f"an indexer of {live[0]}" if live and len(tails) > 1 else "an indexer")
+                for tail in behind:
+                    tail.read(0.05 / len(behind))
 
 
 def _has(tail: Tail, receipt: Receipt) -> bool:

@@ -9,6 +9,7 @@ from confluent_kafka import OFFSET_END, TopicPartition
 from mirach_protocol.errors import InvalidInput
 from tests.services.process import wait_until
 from tests.streaming.models import SPEC, Plain, ad, delivery, modelled, observed, random_records
+from tests.streaming.pipeline import write_spec
 
 WIDE = SPEC | {"dim": 3}
 
@@ -111,6 +112,7 @@ def test_a_model_that_would_lose_ads_or_is_not_the_logs_is_refused(pipeline):
     pipeline.delete(pipeline.topics.log)
     pipeline.indexer(model=green, accept_partial=True)
     assert node.ready().ids() == [1] and "features.weight" in node.explain(2).rejection
+    pipeline.spec_file = write_spec(pipeline.folder, SPEC | {"model": {"path": "not-here"}})
     publisher = pipeline.publisher()
     publisher.publish([ad(3), ad(4, features={"size": "big"})])
     assert [each.position for each in publisher.wait().rejected] == [1]

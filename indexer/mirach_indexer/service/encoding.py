@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mirach_indexer.encoder import Encoded, Encoder
+from mirach_indexer.encoder import BATCH_RECORDS, Encoded, Encoder
 from mirach_indexer.service.ledger import Ledger, Write
-from mirach_indexer.tower import Inputs, Model, Tower
+from mirach_indexer.tower import FEWEST_TIMED, Inputs, Model, Tower
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.log.entries import Row
 from mirach_protocol.rows import DELETE
@@ -25,6 +25,13 @@ class Encoding:
     def __init__(self, spec: Spec, model: Model | None) -> None:
         self.model, self._tower = model, Tower(model) if model else None
         self.declare(spec)
+
+    @property
+    def batch_size(self) -> int:
+        """About a second's work at most, or a slow text encoder would hold up heartbeats and rebalances."""
+        return (
+            min(BATCH_RECORDS, max(FEWEST_TIMED, self._tower.ads_a_second)) if self._tower else BATCH_RECORDS
+        )
 
     def declare(self, spec: Spec) -> None:
         self.spec, self._encoder = spec, Encoder(spec, "features" if self.model else "embedding")

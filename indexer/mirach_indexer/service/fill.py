@@ -23,7 +23,6 @@ from mirach_protocol.log.reader import Place, Reader, Truncated
 from mirach_protocol.log.surveys import Missing, Surveyor
 from mirach_protocol.log.topics import Topics
 
-_BATCH = 2048
 # Compaction drops a row for a later one, so a copy is whole only at a recent end of the source.
 _RECENT_S = 5
 _SURVEY_INTERVAL_S = 0.5
@@ -66,7 +65,7 @@ class Fill(ExitStack):
         writes: list[Write] = []
         done = set()
         for partition, closing in self._closings.items():
-            if len(writes) < _BATCH:
+            if len(writes) < self._encoding.batch_size:
                 writes += (last := next(closing, []))
                 done |= set() if last else {partition}
         if self._reader.positions:
@@ -81,7 +80,7 @@ class Fill(ExitStack):
         LAG.set(self._surveyor.latest().lag(self._reader.positions), {"stage": "fill"})
         by_partition: dict[int, list[Any]] = {partition: [] for partition in self._reader.positions}
         try:
-            for message in self._reader.read(_BATCH, 0.02):
+            for message in self._reader.read(self._encoding.batch_size, 0.02):
                 by_partition[message.partition()].append(message)
         except Truncated as error:
             self._surveyor.confirm()
@@ -110,7 +109,9 @@ class Fill(ExitStack):
         if is_at_end and partition in self._boundaries:
             self._reader.remove([partition])
             check = partial(self._check, partition)
-            self._closings[partition] = self.copies[partition].closing(_BATCH, self._encoding, check)
+            self._closings[partition] = self.copies[partition].closing(
+                self._encoding.batch_size, self._encoding, check
+            )
         return writes
 
     def _is_boundary(self, entry: Entry) -> bool:

@@ -1,7 +1,7 @@
 """A message of the campaign topic: its record, and which thing that is about."""
 
 import io
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,11 +9,10 @@ import msgspec
 from mirach_indexer.files import read_objects
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.log.things import Thing, key_of, thing_of
-from mirach_protocol.records import record_type
+from mirach_protocol.records import MAX_DEPTH, is_too_deep, record_type
 from mirach_protocol.rows import STOP
 from mirach_protocol.scalars import ABSENT, to_id
 
-MAX_DEPTH = 64  # far short of where Python could no longer quote a value in an error
 _LONGEST_REASON = 1000
 _REASON = "rejected_because"  # no valid record has this field
 _TOO_DEEP = f"nested too deeply; the limit is {MAX_DEPTH} levels"
@@ -46,11 +45,7 @@ def read_message(key: bytes | None, value: bytes | None) -> Reading:
         record = _decode(value)
     except _UNREADABLE:
         record = _read_leniently(value)
-    if (
-        value.count(b"{") + value.count(b"[") > MAX_DEPTH
-        and isinstance(record, dict)
-        and _is_too_deep(record)
-    ):
+    if value.count(b"{") + value.count(b"[") > MAX_DEPTH and isinstance(record, dict) and is_too_deep(record):
         shallow = {name: held for name, held in record.items() if not isinstance(held, dict | list)}
         return _identified(key, shallow)._replace(fault=_TOO_DEEP)
     return _identified(key, record)
@@ -84,14 +79,6 @@ def _read_leniently(value: bytes) -> object:
     if len(found) > 1 and not isinstance(found[0], InvalidInput):
         return InvalidInput("more follows the first record; send one record a message")
     return found[0]
-
-
-def _is_too_deep(record: dict) -> bool:
-    level: list[Any] = [record]
-    for _ in range(MAX_DEPTH):
-        inner = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
-        level = [each for each in inner if isinstance(each, dict | list)]
-    return bool(level)
 
 
 def _identified(key: bytes | None, record: Any) -> Reading:

@@ -10,7 +10,6 @@ from typing import Any
 
 from confluent_kafka import TopicPartition
 
-from mirach_indexer.encoder import BATCH_RECORDS
 from mirach_indexer.service.complaints import Complaints
 from mirach_indexer.service.decisions import Decision
 from mirach_indexer.service.encoding import Encoding
@@ -146,7 +145,7 @@ class Writer:
     def _read(self, timeout_s: float) -> list[Any]:
         LAG.set(self._surveyors.sorted.latest().lag(self._reader.positions), {"stage": "writer"})
         try:
-            return self._reader.read(BATCH_RECORDS, timeout_s)
+            return self._reader.read(self._encoding.batch_size, timeout_s)
         except Truncated as error:
             for surveyor in self._surveyors[1:]:
                 surveyor.confirm()

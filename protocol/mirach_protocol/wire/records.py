@@ -10,10 +10,10 @@ from decimal import Decimal
 from typing import Any
 
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.records import MAX_DEPTH, is_too_deep
 from mirach_protocol.wire.documents import from_json, record_json
 from mirach_protocol.wire.schema import MAX_ITEM_BYTES, MAX_MESSAGE_BYTES
 
-MAX_DEPTH = 64
 _TOO_DEEP = f"it is nested over {MAX_DEPTH} levels deep"
 _KEPT_FIELDS = ("type", "id", "version", "paused", "deleted")
 _LONGEST_KEPT = 256
@@ -26,7 +26,7 @@ def encode_record(record: Any) -> tuple[str, str | None]:
         text = record_json(record)
         if len(text) > MAX_ITEM_BYTES:
             cause = f"it has {len(text):,} bytes; the limit is {MAX_MESSAGE_BYTES >> 20} MiB"
-        elif _has_many_brackets(text) and _is_too_deep(from_json(text)):
+        elif _has_many_brackets(text) and is_too_deep(from_json(text)):
             cause = _TOO_DEEP
         elif isinstance(record, Mapping) and Decimal in (type(record.get("start")), type(record.get("end"))):
             cause = "start and end cannot be a Decimal"  # an Index refuses them, but would take the float
@@ -43,21 +43,11 @@ def decode_record(text: str) -> Any:
         record = from_json(text)
     except InvalidInput as error:
         return error
-    return _stub(record, _TOO_DEEP) if _has_many_brackets(text) and _is_too_deep(record) else record
+    return _stub(record, _TOO_DEEP) if _has_many_brackets(text) and is_too_deep(record) else record
 
 
 def _has_many_brackets(text: str) -> bool:
     return text.count("[") + text.count("{") > MAX_DEPTH
-
-
-def _is_too_deep(parsed: Any) -> bool:
-    level = [parsed]
-    for _ in range(MAX_DEPTH):
-        inside = (
-            each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
-        )
-        level = [item for items in inside for item in items if type(item) in (dict, list)]
-    return bool(level)
 
 
 def _stub(record: Any, note: str) -> dict[str, Any]:
