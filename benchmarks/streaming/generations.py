@@ -78,7 +78,7 @@ def measure(report: Report, broker: Kafka, smoke: bool, seed: int) -> str:
 def _rate(site: Site, indexer: IndexerProcess, records: list[dict]) -> float:
     """They wait in the campaign topic while the indexer is frozen."""
     wait_until(indexer.is_writing, _PATIENCE_S)
-    publisher = Publisher(site.spec_file, site.broker.address)
+    publisher = Publisher(site.spec_file, site.broker.address, site.topics.campaigns)
     publisher.publish(records[:10])  # which loads the compiled code
     publisher.wait()
     indexer.process.send_signal(signal.SIGSTOP)
