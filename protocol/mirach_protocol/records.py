@@ -9,6 +9,7 @@ import msgspec
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_choice
 from mirach_protocol.schedules import Schedule
+from mirach_protocol.shapes import to_shape
 
 MAX_DEPTH = 64  # far short of where Python could no longer quote a value in an error
 BID_TYPES = ("cpm", "cpc", "cpa")
@@ -60,6 +61,10 @@ def record_type(data: object) -> str:
     if named is None:
         return "ad"
     return to_choice(named if isinstance(named, str) else shown(named), "type", SHAPES)
+
+
+def parse_record(data: object) -> Record:
+    return to_shape(data, SHAPES[record_type(data)])
 
 
 def is_too_deep(parsed: object) -> bool:
