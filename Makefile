@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint manifests
 
 demo: .venv/base.stamp
 	$(BIN)/mirach demo
@@ -15,6 +15,9 @@ lint: .venv/all.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+manifests: .venv/all.stamp
+	$(BIN)/python -m helm.generate
 
 bench-%: .venv/all.stamp
 	$(BIN)/python -m benchmarks $*
