@@ -38,13 +38,9 @@ def plan(index: Index, view: View) -> Plan:
     built = build(index, members)
     status = report(index, view, members, list(built.values()))
     writes = [
-        Write(_KINDS[kind], name, child, view.children.get((kind, name)))
+        Write(_KINDS[kind], name, child, found)
         for (kind, name), child in built.items()
-    ]
-    writes = [
-        each
-        for each in writes
-        if each.found is None or has_drifted(built[each.kind.name, each.name], each.found)
+        if (found := view.children.get((kind, name))) is None or has_drifted(child, found)
     ]
     is_rolling = any(write.kind == DEPLOYMENT for write in writes)
     return Plan(status, [*_deletions(view, built, is_rolling), *writes])

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from mirach_operator.children.names import DIGEST, INSTANCE, MANAGED_BY, OPERATOR
+from mirach_operator.definitions.status import IndexStatus
 from mirach_operator.index import Images, Index, digest, status_of
 from mirach_operator.kinds import CHILDREN, INDEX, POD, POLICY, Manifest
 from mirach_operator.planning import drift
@@ -20,7 +21,7 @@ from mirach_operator.running.mirror import Key, Mirror
 from mirach_operator.running.surveyor import Survey
 from mirach_protocol.errors import InvalidInput
 
-_OUTDATED_S, _REFUSED_S = 0.1, 10.0
+_OUTDATED_S, _REFUSED_S, _DISPUTED_S = 0.1, 10.0, 5.0
 
 
 @dataclass
@@ -39,11 +40,13 @@ class Reconciler:
     def __init__(self, api: Api, mirror: Mirror, surveys: dict[Key, Survey], images: Images) -> None:
         self._api, self._mirror, self._surveys, self._images = api, mirror, surveys, images
         self._attempts: dict[Key, dict[tuple[str, str], _Attempt]] = {}
+        self._said: dict[Key, tuple[IndexStatus, float]] = {}  # the last status written here, and when
 
     async def step(self, key: Key) -> float | None:
         resource = self._mirror.index(key)
         if resource is None or is_ending(resource):
             self._attempts.pop(key, None)
+            self._said.pop(key, None)
             return None
         if key not in self._surveys and "status" in resource:
             return None  # after a restart, a status without the first survey would only be taken back
@@ -75,22 +78,29 @@ class Reconciler:
         due = {
             at: write for at, write in places.items() if not (at in attempts and attempts[at].settles(write))
         }
-        if planned.status != old:
-            self._mirror.note(INDEX, await self._api.replace_status(INDEX, resource, planned.status))
+        status = old if self._is_disputed(key, old, planned.status) else planned.status
+        if status != old:
+            self._mirror.note(INDEX, await self._api.replace_status(INDEX, resource, status))
+            self._said[key] = status, time.monotonic()
         elif due:
             await self._require_latest(key, resource)
         try:
             for place, write in due.items():
-                if write.kind != POLICY and any(
-                    each.problem and at[0] == POLICY.name for at, each in attempts.items()
-                ):
+                refused_kinds = {kind for (kind, _), each in attempts.items() if each.problem}
+                if POLICY.name in refused_kinds and write.kind != POLICY:
                     break  # no pod starts unguarded
                 attempts.pop(place, None)
                 if attempt := await self._attempt(resource, write):
                     attempts[place] = attempt
         finally:
-            for event in events(old, planned.status):
+            for event in events(old, status):
                 await self._api.announce(resource, event)
+
+    def _is_disputed(self, key: Key, old: IndexStatus, new: IndexStatus) -> bool:
+        """Two operators hear of a problem at different times, and must not keep correcting each other."""
+        said, at_s = self._said.get(key, (old, 0))
+        is_repeat = said != old and _reasons(said) == _reasons(new) and time.monotonic() < at_s + _DISPUTED_S
+        return is_repeat and (old.observed_generation, old.sets) == (new.observed_generation, new.sets)
 
     async def _require_latest(self, key: Key, resource: Manifest) -> None:
         latest = await self._api.get(INDEX, *key)
@@ -116,12 +126,10 @@ class Reconciler:
         if not (result and write.built):
             return None
         if write.found and _was_edited(write.built, write.found):
-            await self._api.announce(
-                resource, Event("Normal", "Restored", f"{subject} was edited, and is restored.")
-            )
-        return (
-            _Attempt(_mark(write._replace(found=result))) if drift.has_drifted(write.built, result) else None
-        )
+            event = Event("Normal", "Restored", f"{subject} was edited, and is restored.")
+            await self._api.announce(resource, event)
+        was_altered = drift.has_drifted(write.built, result)
+        return _Attempt(_mark(write._replace(found=result))) if was_altered else None
 
     async def _write(self, write: Write) -> Manifest | None:
         kind, _, built, found = write
@@ -130,11 +138,10 @@ class Reconciler:
             await self._api.delete(kind, found)
             self._mirror.drop(kind, found)
             return None
-        result = await (
-            self._api.replace(kind, drift.replacement(built, found))
-            if found
-            else self._api.create(kind, built)
-        )
+        if found:
+            result = await self._api.replace(kind, drift.replacement(built, found))
+        else:
+            result = await self._api.create(kind, built)
         self._mirror.note(kind, result)
         return result
 
@@ -144,14 +151,12 @@ class Reconciler:
         if found is None:
             if write.found:
                 self._mirror.drop(write.kind, write.found)
-        elif write.found or (label(found, MANAGED_BY), label(found, INSTANCE)) == (
-            OPERATOR,
-            name_of(resource),
-        ):
+            return True
+        is_labelled = label(found, MANAGED_BY) == OPERATOR and label(found, INSTANCE) == name_of(resource)
+        owners = [each["uid"] for each in found["metadata"].get("ownerReferences", ())]
+        if write.found or is_labelled:
             self._mirror.note(write.kind, found)
-        elif resource["metadata"]["uid"] in (
-            each["uid"] for each in found["metadata"].get("ownerReferences", ())
-        ):
+        elif resource["metadata"]["uid"] in owners:
             await self._write(write._replace(found=found))  # it has lost its labels, so no watch shows it
         else:
             return False
@@ -160,6 +165,10 @@ class Reconciler:
 
 def _mark(write: Write) -> str:
     return digest([write.built, write.found and drift.essence(write.found)])
+
+
+def _reasons(status: IndexStatus) -> tuple:
+    return status.observed_generation, status.replicas, [each.reason for each in status.conditions]
 
 
 def _was_edited(built: Manifest, found: Manifest) -> bool:

@@ -68,11 +68,9 @@ class Releaser:
                 found = await self._api.secret(namespace, secret["name"], secret["key"])
             except Refused as error:
                 return Problem("MissingSecret", f"Secret {secret['name']} cannot be read", str(error))
-            return (
-                found
-                if isinstance(found, Problem)
-                else from_afar(found[0].decode(errors="replace"), namespace)
-            )
+            if isinstance(found, Problem):
+                return found
+            return from_afar(found[0].decode(errors="replace"), namespace)
         return from_afar(redis["url"], namespace)
 
     async def _release(self, key: Key, url: str, features: list[Manifest]) -> list[Outcome]:
