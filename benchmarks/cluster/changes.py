@@ -79,6 +79,10 @@ class Scenario:
         self.settle(attributes={"age": "integer"})
         self.traffic.uses_age = True
 
+    def grow(self) -> None:
+        self.interrupt("Starting", shards=2, attributes={"age": "integer"})
+        self.traffic.uses_age = True
+
     def try_bad_model(self) -> None:
         self.index.change(model={"path": "absent"})
         conditions = self.index.until_reason("BadModel", _PATIENCE_S)["conditions"]
@@ -114,14 +118,7 @@ class Scenario:
 def _steps(it: Scenario, smoke: bool) -> list[tuple[str, Callable[[], None], set[str | None]]]:
     """Each with the models that must then answer."""
     if smoke:
-        return [
-            ("Add an attribute", it.add_attribute, {None}),
-            (
-                "Go from 1 to 2 shards, killing the operator",
-                lambda: it.interrupt("Starting", shards=2),
-                {None},
-            ),
-        ]
+        return [("Add an attribute and a shard, killing the operator", it.grow, {None})]
     both, promoted = ("Starting", "Leaving"), {"path": "b", "canary": None}
     return [
         ("Update the image, with one replica", lambda: it.settle(image=f"{IMAGE}.1"), {"a"}),

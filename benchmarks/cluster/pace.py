@@ -1,14 +1,17 @@
 """How soon the operator acts. The control plane is real, and pods only pretend to run."""
 
+import os
 import random
 import statistics
 import time
+from collections import Counter
+from pathlib import Path
 
 from benchmarks.report import Report
 from mirach_operator.kinds import CHILDREN
 from mirach_operator.running.mirror import label_selector
 from tests.operator.resources import index
-from tests.operator.site import INDEXES, Applied, Operator, installed_cluster
+from tests.operator.site import Applied, Operator, installed_cluster
 from tests.services.kubelet import Kubelet
 from tests.services.kubernetes import Kubernetes
 from tests.services.process import wait_until
@@ -26,10 +29,11 @@ def measure(report: Report, cluster: Kubernetes, smoke: bool, seed: int) -> str:
     count, namespace, rng = 2 if smoke else RESOURCES, cluster.add_namespace(), random.Random(seed)
     cluster.add_node("pace")
     with Kubelet(cluster, run=False), Operator(cluster, f"--namespace={namespace}") as operator:
-        began_s, earlier = time.monotonic(), len(operator.writes())
+        earlier, used, began_s = len(operator.writes()), _cpu_seconds(cluster, operator), time.monotonic()
         indexes = [Applied(cluster, index(f"ads-{number}"), namespace) for number in range(count)]
-        _until_all_are_ready(cluster, namespace)
-        settled_s = time.monotonic() - began_s
+        for each in indexes:
+            each.until_reason("Ready", 300)
+        settled_s, used = time.monotonic() - began_s, _cpu_seconds(cluster, operator) - used
         time.sleep(0.5)  # for the last events
         writes = len(operator.writes())
         time.sleep(0 if smoke else _QUIET_S)
@@ -40,6 +44,7 @@ def measure(report: Report, cluster: Kubernetes, smoke: bool, seed: int) -> str:
         delays_s = [_scale(each) for each in rng.sample(indexes, min(count, CHANGES))]
     report.section(f"{count} indexes at once: {children:,} children and {4 * count} pods")
     report.at_most("From the first apply until all are Ready", settled_s, 30, "s")
+    report.note("CPU seconds", ", ".join(f"{name} {seconds:.1f}" for name, seconds in used.most_common()))
     report.note("The operator's writes until then", f"{writes - earlier:,}")
     report.at_most(f"Its writes in the next {_QUIET_S} s", idle_writes, 0, "")
     report.note(
@@ -49,13 +54,12 @@ def measure(report: Report, cluster: Kubernetes, smoke: bool, seed: int) -> str:
     return f"{count} indexes settle in {settled_s:.0f} s, and a change is acted on in {max(delays_s):.2f} s"
 
 
-def _until_all_are_ready(cluster: Kubernetes, namespace: str) -> None:
-    def are_ready() -> bool:
-        time.sleep(0.25)
-        statuses = [each.get("status") for each in cluster.api.list(INDEXES, namespace)]
-        return all(status and status["conditions"][0]["reason"] == "Ready" for status in statuses)
-
-    wait_until(are_ready, 300, "every index to be Ready")
+def _cpu_seconds(cluster: Kubernetes, operator: Operator) -> Counter[str]:
+    used = Counter({"stand-in": time.process_time()})
+    for name, service in {"operator": operator, **cluster.components}.items():
+        fields = Path(f"/proc/{service.process.pid}/stat").read_text().rpartition(")")[2].split()
+        used[name.removeprefix("kube-")] = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return used
 
 
 def _scale(applied: Applied) -> float:

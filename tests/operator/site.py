@@ -84,8 +84,9 @@ class Applied:
 
     def until(self, holds, timeout_s=30):
         def check():
+            if (status := self.status()) and holds(status):
+                return status
             time.sleep(0.05)  # asking the API server is not cheap
-            return (status := self.status()) and holds(status) and status
 
         try:
             return wait_until(check, timeout_s)

@@ -28,7 +28,7 @@ class Mirror:
     def _read(self, plural, on_change):
         version = "0"
         while not self._is_closed:
-            with suppress(HTTPError):
+            with suppress(HTTPError, ValueError):  # a watch that is shut down ends in undecrypted bytes
                 for event in map(json.loads, self._watches[plural]):
                     if event["type"] == "ERROR":
                         raise RuntimeError(f"watching {plural}: {event['object']['message']}")
