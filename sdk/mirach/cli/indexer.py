@@ -58,7 +58,7 @@ def command(
         if folder := model_folder or spec.model:
             from mirach_model.bundle import load_model
 
-            model = load_model(folder)
+            (model := load_model(folder)).prepare_ads()
         topics = open_topics(model=model.name if model else None, **names)
         indexer = Indexer(spec, topics, partitions, session_timeout_s, accept_partial, model, **probes)
         gc.freeze()  # a full collection would walk the compiler's many objects, and hold up every change

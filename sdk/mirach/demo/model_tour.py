@@ -53,7 +53,8 @@ def _ask(story: Story, client: Client, store: MemoryStore, reader: Reader, say: 
         return [ad for ad in reader.read(user, now=now)[RECENT_ADS] if ad is not None]
 
     def request(user: int | str, k: int = _SHOWN_ADS) -> Json:
-        return {"k": k, "now": now, "user": {"id": user}, "exclude": {"ads": clicked(user)}}
+        seen = [ad for each, ad in zip(story.events["user"], story.events["ad"], strict=True) if each == user]
+        return {"k": k, "now": now, "user": {"id": user}, "exclude": {"ads": seen + clicked(user)}}
 
     def show(user: int | str) -> None:
         reply = client.search(request(user))
