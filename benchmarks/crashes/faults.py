@@ -10,7 +10,7 @@ from typing import Self
 
 from benchmarks.crashes.traffic import Traffic
 from benchmarks.streaming.processes import IndexerProcess, NodeProcess, Site
-from mirach.waiting import Receipt, wait_until_served
+from mirach.publisher.waiting import Receipt, wait_until_served
 from mirach_protocol.log.surveys import survey
 from tests.services.process import Service, wait_until
 from tests.streaming.pipeline import configure

@@ -10,7 +10,7 @@ from confluent_kafka import Producer
 from benchmarks.report import Report
 from benchmarks.streaming.processes import Site
 from benchmarks.streaming.steady import RATE, send_steadily
-from mirach_indexer.service.writer import PACE_S
+from mirach_indexer.service.writing.writer import PACE_S
 from mirach_protocol.log.reader import Place, Reader
 from mirach_protocol.log.topics import AD_PARTITIONS
 

@@ -2,13 +2,13 @@
 
 from types import SimpleNamespace
 
-from mirach_indexer.service.copies import Copy
-from mirach_indexer.service.decisions import Decision
-from mirach_indexer.service.encoding import Encoding
+from mirach_indexer.messages import thing_in
 from mirach_indexer.service.envelopes import Envelope
-from mirach_indexer.service.intake import Arrival
-from mirach_indexer.service.ledger import Ledger
-from mirach_indexer.service.messages import thing_in
+from mirach_indexer.service.filling.copies import Copy
+from mirach_indexer.service.judging.decisions import Decision
+from mirach_indexer.service.judging.encoding import Encoding
+from mirach_indexer.service.judging.intake import Arrival
+from mirach_indexer.service.judging.ledger import Ledger
 from mirach_node.following.bookmark import Bookmark
 from mirach_node.following.replica import Replica
 from mirach_protocol.log.entries import Erased, Progress, key_for, read_entry

@@ -10,7 +10,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from mirach import Index
 from mirach.publisher import Publisher
-from mirach.waiting import Receipt, wait_until_served
+from mirach.publisher.waiting import Receipt, wait_until_served
 from mirach_indexer.service.indexer import Indexer
 from mirach_node.following.follower import Follower
 from mirach_protocol.kafka import Cluster

@@ -6,7 +6,7 @@ from contextlib import closing
 from confluent_kafka import TopicPartition
 
 from mirach_indexer.service.groups import Membership
-from mirach_indexer.service.transactions import Transactions
+from mirach_indexer.service.writing.transactions import Transactions
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.log.topics import Topics
 from tests.services.process import wait_until

@@ -14,9 +14,9 @@ from click.testing import CliRunner
 
 from mirach import Index
 from mirach.cli import main
-from mirach.outgoing import to_outgoing
 from mirach.publisher import Publisher
-from mirach_indexer.service.messages import read_message
+from mirach.publisher.outgoing import to_outgoing
+from mirach_indexer.messages import read_message
 from mirach_protocol.log.topics import Topics
 from tests.streaming.pipeline import REQUEST, SPEC, ad, write_spec
 

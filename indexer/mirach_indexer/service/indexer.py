@@ -11,11 +11,11 @@ from contextlib import ExitStack
 from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
-from mirach_indexer.service.encoding import Encoding
 from mirach_indexer.service.envelopes import Names
+from mirach_indexer.service.filling.sources import Surveyors
+from mirach_indexer.service.judging.encoding import Encoding
 from mirach_indexer.service.sorter import Sorter
-from mirach_indexer.service.sources import Surveyors
-from mirach_indexer.service.writer import Writer
+from mirach_indexer.service.writing.writer import Writer
 from mirach_indexer.tower import Model
 from mirach_protocol.kafka import cause_of
 from mirach_protocol.log.entries import Schema

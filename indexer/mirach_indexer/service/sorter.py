@@ -10,9 +10,9 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from mirach_indexer.heads import rejected_head
+from mirach_indexer.messages import read_message, stand_in, thing_in
 from mirach_indexer.service.envelopes import Envelope, Heartbeat, Names
 from mirach_indexer.service.groups import member_settings
-from mirach_indexer.service.messages import read_message, stand_in, thing_in
 from mirach_indexer.service.metrics import LAG
 from mirach_protocol.log.reader import FROM_EARLIEST, Place, Reader, epoch_of
 from mirach_protocol.log.sealing import seal

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mirach_node.routing.merge import for_shards, merge
 from mirach_node.routing.route import Route
-from mirach_node.routing.users import Translated
+from mirach_node.routing.translation import Translated
 from mirach_node.search.standing import state_standing
 from mirach_protocol.replies import Explanation, Reason
 from mirach_protocol.wire.failures import ServiceError
@@ -60,7 +60,9 @@ def _count(route: Route, message: Any, deadline: float) -> int:
 
 
 def _translated(route: Route, request: bytes, deadline: float) -> Translated:
-    (outcome,) = route.users.translate([request], deadline) if route.users else [Translated(request)]
+    (outcome,) = (
+        route.translator.translate([request], deadline) if route.translator else [Translated(request)]
+    )
     if isinstance(outcome, Exception):
         raise outcome
     return outcome

@@ -15,7 +15,7 @@ from mirach_node.routing.fanout import Answer, ask
 from mirach_node.routing.layout import Layout
 from mirach_node.routing.merge import for_shards, merge
 from mirach_node.routing.settings import Shards
-from mirach_node.routing.users import Translated, Users
+from mirach_node.routing.translation import Translated, Translator
 from mirach_protocol.errors import InvalidInput, InvalidRequest
 from mirach_protocol.replies import ServerStats, Stats
 from mirach_protocol.requests import Request
@@ -35,8 +35,9 @@ _partial_replies = metrics.get_meter("mirach").create_counter(
 
 
 class Route:
-    def __init__(self, name: str, shards: Shards, users: Users | None, tls: Tls | None) -> None:
-        self.name, self.users, self.model = name, users, users.model if users else None
+    def __init__(self, name: str, shards: Shards, translator: Translator | None, tls: Tls | None) -> None:
+        self.name, self.translator = name, translator
+        self.model = translator.model if translator else None
         self.identity: tuple = name, shards, self.model
         self._layout = Layout(shards, tls, self.model)
         self.shards, self.ready_counts = self._layout.groups, self._layout.ready_counts
@@ -71,9 +72,9 @@ class Route:
             return math.inf
 
     def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
-        if self.users is None:
+        if self.translator is None:
             return self._search(requests, deadline)
-        translated = self.users.translate(requests, deadline)
+        translated = self.translator.translate(requests, deadline)
         valid = [each.data for each in translated if isinstance(each, Translated)]
         answers = iter(self._search(valid, deadline) if valid else ())
         return [_noted(next(answers), each) if isinstance(each, Translated) else each for each in translated]

@@ -9,7 +9,7 @@ from pathlib import Path
 from mirach_node.routing.choice import Entry, standing
 from mirach_node.routing.route import Route
 from mirach_node.routing.settings import RouteSettings, read_routes
-from mirach_node.routing.users import Users
+from mirach_node.routing.translation import Translator
 from mirach_node.towers import Towers
 from mirach_node.watching import Watcher, stamp
 from mirach_protocol.errors import InvalidInput
@@ -29,7 +29,7 @@ class Routes:
         self.entries: list[Entry] = []
         self.unusable: dict[RouteSettings, str] = {}  # with why its bundle cannot be loaded
         self.calls: set[object] = set()
-        self._bundles: dict[Path, tuple[object, Users]] = {}  # with the stamp of each when it was loaded
+        self._bundles: dict[Path, tuple[object, Translator]] = {}  # with the stamp of each when it was loaded
         self._closing: dict[Route, set[object]] = {}  # with the calls that may still be using it
         self._watcher: Watcher | None = None
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -61,9 +61,11 @@ class Routes:
             known = {entry.route.identity: entry.route for entry in self.entries}
             with ExitStack() as opened:
                 for each in (each for each in settings if each not in unusable):
-                    users = self._bundles[each.model][1] if each.model else None
-                    if not (route := known.pop((each.name, each.shards, users and users.model), None)):
-                        opened.callback((route := Route(each.name, each.shards, users, self._tls)).close)
+                    translator = self._bundles[each.model][1] if each.model else None
+                    route = known.pop((each.name, each.shards, translator and translator.model), None)
+                    if route is None:
+                        route = Route(each.name, each.shards, translator, self._tls)
+                        opened.callback(route.close)
                     listed.append(Entry(route, each.share))
                 opened.pop_all()
             self.entries = listed + [Entry(route, 0, is_listed=False) for route in known.values()]
@@ -86,7 +88,7 @@ class Routes:
             now, known = stamp(folder), self._bundles.get(folder)
             try:
                 if not known or known[0] != now:
-                    self._bundles[folder] = now, Users(self._open_towers(folder), self._max_queued)
+                    self._bundles[folder] = now, Translator(self._open_towers(folder), self._max_queued)
             except (InvalidInput, OSError, ModuleNotFoundError) as error:
                 cause = (isinstance(error, ModuleNotFoundError) and install_advice(error)) or str(error)
                 if known:

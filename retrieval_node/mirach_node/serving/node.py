@@ -8,9 +8,9 @@ from typing import Any
 from grpc import StatusCode
 from msgspec.structs import astuple
 
-from mirach_node.feed import Feed
 from mirach_node.search.questions import Asked
 from mirach_node.serving.batcher import MAX_QUEUED, Batcher
+from mirach_node.serving.feed import Feed
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
 from mirach_node.shard import Shard, ShardDamaged

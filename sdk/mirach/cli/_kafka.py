@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from mirach.cli._inputs import Command
-from mirach_node.feed import Feed
+from mirach_node.serving.feed import Feed
 
 if TYPE_CHECKING:
     from mirach.index import Index

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from mirach_indexer.heads import rejected_head
-from mirach_indexer.service.messages import read_message, stand_in
+from mirach_indexer.messages import read_message, stand_in
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.things import key_of
 from mirach_protocol.log.topics import MAX_RECORD_BYTES, TOO_LONG

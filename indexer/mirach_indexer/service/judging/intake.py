@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from mirach_indexer.service.envelopes import Envelope, Heartbeat, Names, read_envelope
-from mirach_indexer.service.ledger import Ledger
+from mirach_indexer.service.judging.ledger import Ledger
 from mirach_protocol.log.entries import Mark, Progress
 from mirach_protocol.log.reader import place_after
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mirach_indexer.service.copies import Copy
-from mirach_indexer.service.encoding import Encoding
-from mirach_indexer.service.ledger import Ledger, Write
+from mirach_indexer.service.filling.copies import Copy
+from mirach_indexer.service.judging.encoding import Encoding
+from mirach_indexer.service.judging.ledger import Ledger, Write
 from mirach_indexer.service.metrics import LAG
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.entries import RECORD_HEADER, Entry, Erased, Progress, Row, Schema, read_entry

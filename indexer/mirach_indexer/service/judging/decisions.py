@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from mirach_indexer.heads import rejected_head
-from mirach_indexer.service.encoding import Encoding, split
-from mirach_indexer.service.intake import Arrival
-from mirach_indexer.service.ledger import Ledger, Write
-from mirach_indexer.service.messages import read_message, shortened
+from mirach_indexer.messages import read_message, shortened
+from mirach_indexer.service.judging.encoding import Encoding, split
+from mirach_indexer.service.judging.intake import Arrival
+from mirach_indexer.service.judging.ledger import Ledger, Write
 from mirach_protocol.log.entries import Entry, Erased, Row
 from mirach_protocol.rows import REJECT, STOP, UPSERT
 from mirach_protocol.scalars import ABSENT

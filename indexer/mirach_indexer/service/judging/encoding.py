@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mirach_indexer.encoder import BATCH_RECORDS, Encoded, Encoder
-from mirach_indexer.service.ledger import Ledger, Write
+from mirach_indexer.service.judging.ledger import Ledger, Write
 from mirach_indexer.tower import FEWEST_TIMED, Inputs, Model, Tower
 from mirach_protocol.blobs import Blobs
 from mirach_protocol.log.entries import Row

@@ -13,8 +13,8 @@ import msgspec
 from confluent_kafka import KafkaError
 from opentelemetry import trace
 
-from mirach.outgoing import Outgoing, to_outgoing
-from mirach.waiting import Patience, Receipt, complaints_since, serving_replicas
+from mirach.publisher.outgoing import Outgoing, to_outgoing
+from mirach.publisher.waiting import Patience, Receipt, complaints_since, serving_replicas
 from mirach_indexer.encoder import Encoder
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.kafka import Cluster, Settings

@@ -13,8 +13,8 @@ import msgspec
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from mirach_indexer.service.intake import Arrival
-from mirach_indexer.service.messages import shortened
+from mirach_indexer.messages import shortened
+from mirach_indexer.service.judging.intake import Arrival
 from mirach_protocol.log.reader import FROM_EARLIEST, Place, Reader
 from mirach_protocol.log.surveys import offsets_at, survey
 from mirach_protocol.log.topics import Topics

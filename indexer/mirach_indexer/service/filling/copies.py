@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from mirach_indexer.service.decisions import Decision
-from mirach_indexer.service.encoding import Encoding
+from mirach_indexer.messages import read_message, shortened
 from mirach_indexer.service.envelopes import Envelope
-from mirach_indexer.service.intake import Arrival
-from mirach_indexer.service.ledger import Ledger, Write
-from mirach_indexer.service.messages import read_message, shortened
+from mirach_indexer.service.judging.decisions import Decision
+from mirach_indexer.service.judging.encoding import Encoding
+from mirach_indexer.service.judging.intake import Arrival
+from mirach_indexer.service.judging.ledger import Ledger, Write
 from mirach_protocol.log.entries import HEADS, Erased, Row, key_for
 from mirach_protocol.log.things import Thing
 from mirach_protocol.rows import DELETE, REJECT, STOP, UPSERT

@@ -10,18 +10,18 @@ from typing import Any
 
 from confluent_kafka import TopicPartition
 
-from mirach_indexer.service.complaints import Complaints
-from mirach_indexer.service.decisions import Decision
-from mirach_indexer.service.encoding import Encoding
 from mirach_indexer.service.envelopes import Names
-from mirach_indexer.service.fill import Fill
+from mirach_indexer.service.filling.fill import Fill
+from mirach_indexer.service.filling.sources import Sources, Surveyors
 from mirach_indexer.service.groups import Membership
-from mirach_indexer.service.intake import take_in
-from mirach_indexer.service.ledger import Ledger, Write
+from mirach_indexer.service.judging.decisions import Decision
+from mirach_indexer.service.judging.encoding import Encoding
+from mirach_indexer.service.judging.intake import take_in
+from mirach_indexer.service.judging.ledger import Ledger, Write
 from mirach_indexer.service.metrics import LAG, RECORDS
-from mirach_indexer.service.sources import Sources, Surveyors
-from mirach_indexer.service.takeover import Takeover
-from mirach_indexer.service.transactions import Outgoing, Transactions
+from mirach_indexer.service.writing.complaints import Complaints
+from mirach_indexer.service.writing.takeover import Takeover
+from mirach_indexer.service.writing.transactions import Outgoing, Transactions
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.entries import RECORD_HEADER, Erased, Progress, Row, Schema, key_for
 from mirach_protocol.log.reader import Place, Reader, Truncated

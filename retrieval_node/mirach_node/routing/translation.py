@@ -19,7 +19,7 @@ class Translated(NamedTuple):
     without_history: WithoutHistory | None = None
 
 
-class Users:
+class Translator:
     def __init__(self, towers: Towers, max_queued: int) -> None:
         self.model, self._towers = towers.name, towers
         self._batcher = Batcher(self._pass, MAX_BATCH_REQUESTS, max_queued)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from mirach_indexer.service.groups import Membership
-from mirach_indexer.service.ledger import Ledger
+from mirach_indexer.service.judging.ledger import Ledger
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.entries import Progress, read_entry
 from mirach_protocol.log.reader import Place, Reader, Truncated

@@ -1,0 +1,1 @@
+"""Which entries a batch of records adds to the log, given what its partitions already hold."""

@@ -1,0 +1,5 @@
+"""Records into Kafka. `outgoing` makes the messages, `sending` sends them, and `waiting` sees them served."""
+
+from mirach.publisher.sending import Publisher, PublishReport, WaitReport
+
+__all__ = ["PublishReport", "Publisher", "WaitReport"]
