@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 
 .PHONY: demo test lint manifests
 
-demo: .venv/base.stamp
+demo: .venv/demo.stamp
 	$(BIN)/mirach demo
 
 test: .venv/all.stamp
@@ -25,10 +25,10 @@ bench-%: .venv/all.stamp
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/base.stamp: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) .
+.venv/demo.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[model]'
 	touch $@
 
 .venv/all.stamp: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[gpu,model,text,operator,kafka,redis,telemetry,bench,dev]'
-	touch $@ .venv/base.stamp
+	touch $@ .venv/demo.stamp

@@ -11,6 +11,7 @@ from benchmarks.peers.faiss_scans import FaissScan, faiss_scans
 from benchmarks.peers.roaring import RoaringIndex, ids_of
 from benchmarks.peers.unfused import TorchScorer
 from benchmarks.report import Report
+from benchmarks.search import chart
 from benchmarks.timing import latencies
 from benchmarks.workload import Workload
 from mirach import Index
@@ -26,13 +27,15 @@ def measure(report: Report, smoke: bool, seed: int) -> str:
     scorer = TorchScorer(creatives.vectors, creatives.bids, creatives.biases)
     bandwidth = read_bandwidth(1, 1 << (20 if smoke else 30))
     report.section(f"Read bandwidth of one thread: {bandwidth / 1e9:.1f} GB/s")
-    headlines = []
+    headlines, charted = {}, {}
     for share in SHARES:
         workload = Workload(creatives.ads, share, seed)
         report.section(f"{workload.ads:,} ads, {share:.0%} eligible, K = 1,000, one thread")
         index = _load(report, workload)
-        headlines.append(_search(report, index, workload, scans, scorer, bandwidth, smoke))
-    return headlines[0]
+        headlines[share], charted[share] = _search(report, index, workload, scans, scorer, bandwidth, smoke)
+    if not smoke:
+        chart.draw("4 million ads, K = 1,000, one core", charted)
+    return headlines[SHARES[0]]
 
 
 def _load(report: Report, workload: Workload) -> Index:
@@ -68,7 +71,7 @@ def _search(
     scorer: TorchScorer,
     bandwidth: float,
     smoke: bool,
-) -> str:
+) -> tuple[str, dict[str, float]]:
     share, roaring, both_threads = workload.eligible, RoaringIndex(workload), twin(index, "cpu", threads=2)
     requests = [workload.request(number) for number in range(BATCH if smoke else 32 if share == 1 else 100)]
     eligible = [ids_of(roaring.match(request["attributes"])) for request in requests]
@@ -130,7 +133,13 @@ def _search(
         report.note("Against pyroaring and torch", f"{unfused / ours:.2f} x")
     if share == SHARES[0]:
         report.at_least("Two threads against one", ours / two, 1.7, "x")
-    return (
+    charted = {
+        "Mirach": ours,
+        "pyroaring and torch: the same answer": unfused,
+        "Faiss: one dot product, given the eligible ads": min(faiss_ms),
+    }
+    headline = (
         f"{workload.ads:,} ads, {share:.0%} eligible, one thread: {ours:.2f} ms, {rates};"
         f" {min(faiss_ms) / ours:.1f}x Faiss, {unfused / ours:.1f}x pyroaring and torch"
     )
+    return headline, charted
