@@ -6,6 +6,7 @@ import os
 import pytest
 
 from mirach_kernels.backend import has_nvidia_driver
+from tests.gpu.shortcuts import take_shortcuts
 
 HAS_TRITON = all(importlib.util.find_spec(name) for name in ("torch", "triton"))
 NO_TRITON = "the gpu backend needs torch and Triton: pip install '.[gpu]'"
@@ -30,3 +31,5 @@ def require_gpu(request):
         pytest.skip(NO_TRITON)
     if IS_INTERPRETED and request.node.get_closest_marker("large"):
         pytest.skip("too large for Triton's interpreter; it runs on a card")
+    if IS_INTERPRETED:
+        take_shortcuts(request.getfixturevalue("monkeypatch"))
