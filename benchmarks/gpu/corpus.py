@@ -21,24 +21,35 @@ DIM = 128
 _UPDATES = 20_000
 
 
+class Floats(NamedTuple):
+    """The first ads, before rounding."""
+
+    vectors: np.ndarray
+    biases: np.ndarray
+    bids: np.ndarray
+
+
 class Encoded(NamedTuple):
     rows: list[AdRows]
     requests: list[dict[str, Any]]
     updates: list[dict[str, Any]]  # the first ads again, each with another's targeting
+    floats: Floats
 
 
-def encode(ads: int, eligible: float, seed: int, requests: int, k: int) -> Encoded:
+def encode(ads: int, eligible: float, seed: int, requests: int, k: int, float_ads: int) -> Encoded:
     workload = Workload(ads, eligible, seed, DIM)
     encoder = Encoder(parse_spec({"dim": DIM, "attributes": workload.attributes}))
     rows = [each.rows.ads for table in workload.tables() for each in encode_table(encoder, table)]
     records = list(workload.records(_UPDATES))
     updates = [ad | {"targeting": records[at - 1]["targeting"]} for at, ad in enumerate(records)]
-    return Encoded(rows, [workload.request(number, k) for number in range(requests)], updates)
+    floats = Floats(*(part[:float_ads] for part in (workload.vectors, workload.biases, workload.bids)))
+    return Encoded(rows, [workload.request(number, k) for number in range(requests)], updates, floats)
 
 
 class Corpus:
     def __init__(self, encoded: Encoded, settings: Any) -> None:
-        self.index, self.requests, self.updates = Index(DIM, TYPES, backend="gpu"), *encoded[1:]
+        self.index, self.encoded = Index(DIM, TYPES, backend="gpu"), encoded
+        self.requests, self.updates, self.floats = encoded[1:]
         self.backend: Any = self.index.shard._backend
         self.backend.device.settings = settings
         self._rows, self._applied, self.ads = encoded.rows, 0, 0

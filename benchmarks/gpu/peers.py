@@ -11,7 +11,6 @@ import triton.language as tl
 from benchmarks.peers.unfused import _score_by_row
 from mirach_kernels.batch import Batch
 from mirach_kernels.gpu.backend import GpuBackend
-from mirach_kernels.gpu.match import run_programs
 from mirach_kernels.reference import eligible_slots
 from mirach_kernels.tables import PAGE_SLOTS
 
@@ -47,8 +46,7 @@ def dot(vectors, scoring, weights, best, slots, ROWS: tl.constexpr, DIM: tl.cons
 def unfused_searches(backend: GpuBackend, batch: Batch) -> dict[str, Callable[[], np.ndarray]]:
     """Ways to get the first path's scores from separate torch operations. Its eligible ads come free."""
     device, ads, tables = backend.device, backend.resident.ads, backend.resident.tables
-    words = device.download(run_programs(device, backend.resident, batch))
-    failing = np.unpackbits(words.view(np.uint8), bitorder="little").view(bool)
+    failing = np.unpackbits(backend.match(batch).view(np.uint8), bitorder="little").view(bool)
     slots = eligible_slots(tables, [failing], batch.users[0], batch.paths[0])
     scoring = tables.scoring[: tables.page_count * PAGE_SLOTS]
     facts = np.stack([scoring["peak"] / 127, scoring["bias"], scoring["price"]], axis=1, dtype=np.float32)

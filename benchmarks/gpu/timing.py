@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.gpu.graphs import launching
 from mirach_kernels.gpu.device import Device
 
 
@@ -41,20 +42,27 @@ class Stopwatch:
 
         A kernel's name gives its longest launch, and `kernels` adds up all launches. Reading the ballast
         first empties the cache, and lets the host get ahead, so that the card does not wait for it.
+        Kernels inside a graph cannot be timed one by one, so `device` uses none meanwhile.
         """
-        if self._device.is_card:
-            work()  # compiles
-        runs = [self._once(work, device or self._device) for _ in range(self._repeats)]
+        with launching(device := device or self._device, graphs=False):
+            self._warm([work])
+            runs = [self._once(work, device) for _ in range(self._repeats)]
         return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
     def for_caller(self, works: list[Callable[[], Any]]) -> tuple[float, float, float]:
         """The mean, p50 and p99 in seconds."""
+        self._warm(works)
         seconds = []
         for work in works * self._repeats:
             start = time.perf_counter()
             work()
             seconds.append(time.perf_counter() - start)
         return statistics.mean(seconds), *np.quantile(seconds, [0.5, 0.99]).tolist()
+
+    def _warm(self, works: list[Callable[[], Any]]) -> None:
+        """The first call compiles, and the second captures."""
+        for work in works * 2 * self._device.is_card:
+            work()
 
     def _once(self, work: Callable[[], Any], device: Device) -> Counter:
         spans, launch = [], device.launch

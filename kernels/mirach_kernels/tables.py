@@ -55,12 +55,16 @@ class Tables(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """What was written since the last update. An array that was replaced by another has changed whole."""
+    """What was written since the last update.
+
+    A pool that was replaced by another has changed whole. Any other array keeps its contents when it moves.
+    """
 
     slots: np.ndarray  # these slots, and their pages
     campaigns: np.ndarray
     targeting_chunks: np.ndarray
     label_chunks: np.ndarray
+    is_first: bool  # these tables have nothing to do with those of any earlier update
 
 
 def bitmap_words(items: int) -> int:

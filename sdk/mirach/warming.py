@@ -1,6 +1,7 @@
 """Compiles or loads the kernels that a server will need, so that no caller waits for that."""
 
 import gc
+import itertools
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ def warm(index: Index) -> None:
     dim, backend = index.shard.spec.dim, "cpu" if index.stats().backend == "cpu" else "reference"
     request = {"k": 2, "experts": {"values": np.ones((8, dim), np.float32)}, "funnel": True, "details": True}
     _exercise(Index(dim, _NAMES, _NAMES, backend, threads=1), request, np.ones(dim, np.float32))
+    if index.stats().backend == "gpu":
+        _launch_variants(dim)
     index.search_many(
         [request, request | {"max_per_advertiser": 1, "filter": "true", "rank_by": "relevance"}]
     )
@@ -26,6 +29,18 @@ def warm(index: Index) -> None:
     # A full collection would walk the compiler's many objects, and stall every call for tens of ms.
     gc.collect()
     gc.freeze()
+
+
+def _launch_variants(dim: int) -> None:
+    """A card has kernels for few experts or many, for one path or several, and with a filter or without."""
+    scratch, embeddings = Index(dim, _NAMES, _NAMES, "gpu"), np.random.default_rng(0).random((_ADS, dim))
+    scratch.apply(
+        {"id": at, "targeting": f"s in [a, v{at}]", "embedding": embedding, "bid": at}
+        for at, embedding in enumerate(embeddings)
+    )
+    for experts, paths, options in itertools.product((8, 16), (1, 2), ({}, {"filter": "true"})):
+        request = {"k": 2, "attributes": _FACTS, "experts": {"values": embeddings[:experts]}}
+        scratch.search_many([request | options] * paths)
 
 
 def _exercise(scratch: Index, request: dict[str, Any], embedding: np.ndarray) -> None:

@@ -19,20 +19,28 @@ from benchmarks.gpu.peers import PLAIN_SHAPES, plain_dot
 from mirach_indexer.encoder import Encoder
 from mirach_kernels.gpu.backend import GpuBackend
 from mirach_kernels.gpu.device import Device
+from mirach_kernels.gpu.halves import half_backend, halves
 from mirach_kernels.gpu.settings import Settings
+from mirach_node.search.planner import plan
 from mirach_node.shard import Shard
 from mirach_protocol.requests import parse_request
 from mirach_protocol.spec import parse_spec
 
-# dim, experts, requests, whether ads have controls
-USUAL = [(128, 8, 1, False), (128, 8, 32, False), (128, 8, 1, True), (128, 8, 32, True)]
-AWKWARD = [(1, 1, 1, False), (1000, 16, 2, False)]
+# dim, experts, requests, whether ads have controls, storage
+USUAL = [(128, 8, requests, controlled, "int8") for requests in (1, 32) for controlled in (False, True)]
+AWKWARD = [(1, 1, 1, False, "int8"), (1000, 16, 2, False, "int8"), (128, 8, 1, False, "fp16")]
 
 
 class Compiler(Device):
     def __init__(self, settings):
         super().__init__(torch.device("cpu"), "no card", 132, settings)
         self.compiled = {}
+
+    def pinned(self, count, dtype):
+        return self.zeros(count, dtype)
+
+    def empty(self, shape, dtype):
+        return self.zeros(shape, dtype)  # the outputs are read, though nothing has run
 
     def tile(self, setting, needed):
         return setting
@@ -50,9 +58,11 @@ def compile_searches(capability, shapes, settings):
         )
     )
     device = Compiler(settings)
-    for dim, experts, requests, controlled in shapes:
+    for dim, experts, requests, controlled, storage in shapes:
         spec = parse_spec({"dim": dim, "attributes": {"age": "integer"}})
-        shard, ad = Shard(spec, GpuBackend(device)), {"embedding": np.ones(dim, np.float32)}
+        ones = np.ones((2048, dim), np.float32)
+        backend = GpuBackend(device) if storage == "int8" else half_backend(device, ones.__getitem__)
+        shard, ad = Shard(spec, backend), {"embedding": np.ones(dim, np.float32)}
         ad |= {"advertiser_id": 1} if controlled else {}
         ads = [ad | {"id": id_, "targeting": f"age in [{id_}]"} for id_ in range(1000)]
         for encoded in Encoder(spec).encode(ads):
@@ -62,9 +72,11 @@ def compile_searches(capability, shapes, settings):
             "attributes": {"age": 1},
             "experts": {"values": np.ones((experts, dim), np.float32)},
         }
-        shard.answer([shard.check(parse_request(request)) for _ in range(requests)])
-        if (dim, requests, controlled) == (128, 1, False):
-            plain_dot(shard._backend, torch.zeros(16, dim, dtype=torch.int8), *PLAIN_SHAPES[-1])
+        questions = [shard.check(parse_request(request)).questions[0] for _ in range(requests)]
+        batch, _ = plan(shard._contents, questions)
+        backend.search(batch if storage == "int8" else batch._replace(experts=halves(ones[: 2 * experts])))
+        if (dim, requests, controlled, storage) == (128, 1, False, "int8"):
+            plain_dot(backend, torch.zeros(16, dim, dtype=torch.int8), *PLAIN_SHAPES[-1])
     return list(device.compiled.values())
 
 
@@ -81,7 +93,7 @@ def describe(compiled, constants):
         "registers": int(usage["REG"]),
         "spilled_bytes": int(usage["STACK"]) + int(usage["LOCAL"]),
         "shared_bytes": compiled.metadata.shared,
-        "products": sorted(set(re.findall(r"\b(\w*mma)\.\S*s32\.s8\.s8", ptx))),
+        "products": sorted({" ".join(each) for each in re.findall(r"\b(\w*mma)\.\S*32\.(s8|f16)\.\2", ptx)}),
         "wide_loads": len(re.findall(r"ld\.global\S*\.(?:v4\.b32|v2\.b64)|cp\.async\.cg", ptx)),
         "byte_loads": len(re.findall(r"ld\.global\S*\.b8", ptx)),
     }

@@ -35,6 +35,7 @@ def sanitize(monkeypatch):
     monkeypatch.setattr(GridExecutor, "__call__", noting_tensors)
     monkeypatch.setattr(InterpreterBuilder, "set_grid_idx", backwards)
     monkeypatch.setattr(Device, "empty", lambda self, shape, dtype: self.zeros(shape, dtype).sub_(99))
+    monkeypatch.setattr(Device, "pinned", Device.empty)
     check_addresses("create_masked_load", 0, 1)
     check_addresses("create_masked_store", 0, 2)
     check_addresses("create_atomic_rmw", 1, 3)

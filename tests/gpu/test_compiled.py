@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-KERNELS = {"expand", "match", "scan", "raise_threshold", "score_exactly", "dot"}
+KERNELS = {"clear", "expand", "match", "scan", "raise_threshold", "score_exactly", "dot"}
 SHARED_BYTES = 99 * 1024  # the least that a supported card gives one block
 
 
@@ -29,7 +29,7 @@ def test_every_kernel_compiles(capability):
 
 def test_hopper_multiplies_with_wgmma():
     products = [each["products"] for each in compiled(90) if each["kernel"] in ("scan", "score_exactly")]
-    assert products == [["wgmma"]] * 9
+    assert products == [["wgmma s8"]] * 9 + [["wgmma f16"]] * 2
 
 
 def test_hopper_loads_rows_and_vectors_16_bytes_at_a_time():
@@ -37,7 +37,8 @@ def test_hopper_loads_rows_and_vectors_16_bytes_at_a_time():
         if each["kernel"] == "match":
             assert each["wide_loads"] == each["LANES"] * each["WORDS"] * 4 // (16 * 32 * each["num_warps"])
         elif each["kernel"] in ("scan", "score_exactly"):
-            assert each["wide_loads"] >= each["ROWS"] * each["STEP"] // (16 * 128)
+            tile_bytes = each["ROWS"] * each["STEP"] * (2 if each["products"] == ["wgmma f16"] else 1)
+            assert each["wide_loads"] >= tile_bytes // (16 * 128)
             assert each["byte_loads"] <= each.get("BLOCK", 0) // 128  # the slots' expressions
 
 

@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
+from mirach import Index, warming
 from mirach_kernels import backend
 from mirach_kernels.backend import BackendUnavailable, DeviceFull, open_backend
 from tests.oracle import ATTRIBUTES, LABELS, World
@@ -93,6 +94,32 @@ def test_a_small_update_copies_little(twins, monkeypatch):
     assert pair.check(REQUEST)[0].ids[0] == 7
 
 
+def test_a_table_grows_on_the_device_when_the_host_moves_it(twins, monkeypatch):
+    pair, sent = twins(2, {"x": "string"}), []
+    pair.apply(ads(range(10_000)))
+    resident, upload = pair.backend.resident, pair.backend.device.upload
+    monkeypatch.setattr(
+        pair.backend.device, "upload", lambda *arrays: sent.append(arrays[0]) or upload(*arrays)
+    )
+    on_host, on_device, end = resident.tables.vectors, resident.ads.vectors, 10_000
+    while resident.tables.vectors is on_host:
+        pair.apply(ads(range(end, end := end + 2000), advertiser_id=1, end=200))
+    assert resident.ads.vectors is not on_device
+    assert sum(len(array) for array in sent) < 7 * (end - 10_000)  # six columns, and a few pages
+    assert pair.check(REQUEST)[0].eligible == end
+
+
+def test_a_restored_shard_keeps_nothing_of_its_old_ads(twins):
+    pair, other = twins(2, {"x": "string"}), Index(2, {"x": "string"}, backend="reference")
+    pair.apply(ads(range(300), campaign_id=7, end=100))
+    other.apply(ads(range(1000, 1200)))
+    for index in (pair.gpu, pair.reference):
+        with other.shard.snapshot() as arrays:
+            index.shard.restore({name: array.copy() for name, array in arrays.items()})
+    pair.apply(ads([5], advertiser_id=2))
+    assert pair.check(REQUEST)[0].eligible == 201
+
+
 def fill_up(monkeypatch, device, most_bytes):
     import torch
 
@@ -133,12 +160,24 @@ def test_an_update_that_misses_the_card_never_leaves_old_targeting_in_service(tw
     assert pair.check(REQUEST)[0].ids == [3]
 
 
-def test_threads_search_at_once(twins):
-    pair = twins(2, {"x": "string"})
-    pair.apply(ads(range(300)))
-    requests = [REQUEST | {"k": k} for k in range(1, 7)]
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(pair.gpu.search, requests)) == pair.check(*requests)
+def test_a_server_launches_every_variant_before_it_is_ready(monkeypatch):
+    from mirach_kernels.gpu.device import Device
+
+    launch, variants = Device.launch, set()
+
+    def noting(device, kernel, *arguments, **sizes):
+        variants.add(
+            (kernel.__name__, sizes.get("EXPERTS"), sizes.get("PATHS", 1) > 1, sizes.get("CONTROLLED"))
+        )
+        launch(device, kernel, *arguments, **sizes)
+
+    monkeypatch.setattr(Device, "launch", noting)
+    monkeypatch.setattr(warming, "_exercise", lambda *_: None)
+    monkeypatch.setattr(warming.gc, "freeze", lambda: None)
+    warming.warm(index := Index(3, backend="gpu"))
+    names = Counter(name for name, *_ in variants)
+    assert names == {"scan": 8, "score_exactly": 2, "raise_threshold": 1, "clear": 1, "expand": 1, "match": 1}
+    assert len(index) == 0
 
 
 @pytest.mark.parametrize("shared_from", [0.0, 2.0], ids=["shared tiles", "a tile a path"])

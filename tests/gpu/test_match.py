@@ -15,8 +15,6 @@ ITEMS = 1500
     [{}, {"lanes": 8, "programs_per_job": 1}, {"lanes": 16, "programs_per_job": 3, "scratch_words": 1}],
 )
 def test_random_programs(twins, settings):
-    from mirach_kernels.gpu.match import run_programs
-
     random, pair = np.random.default_rng(len(settings)), twins(1, {"x": "string"}, **settings)
     values = [f"v{id_}, v{id_ % 7}, w{id_ % 400}, w{random.integers(5)}" for id_ in range(ITEMS)]
     pair.apply([{"id": n, "targeting": f"x in [{text}]", "embedding": [1]} for n, text in enumerate(values)])
@@ -34,7 +32,7 @@ def test_random_programs(twins, settings):
     )
     batch = ops.Batch(np.array(steps), listed, programs, *[None] * 5, 5 * words)
 
-    failing = run_programs(pair.backend.device, pair.backend.resident, batch).cpu().numpy()
+    failing = pair.backend.match(batch)
     expected = np.concatenate([run_program(tables, batch, program) for program in programs])
     assert 0 < expected.mean() < 1
     assert np.array_equal(np.unpackbits(failing.view(np.uint8), bitorder="little"), expected)

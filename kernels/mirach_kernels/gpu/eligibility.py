@@ -44,7 +44,7 @@ def eligible(
         if has_programs:
             labels, advertiser = tl.load(controls + 2, controlled, 0), tl.load(controls + 1, controlled, 0)
             failed |= _bit(failing, tl.load(rules + FILTER), labels, serving)
-            failed |= _bit(failing, tl.load(rules + EXCLUDED_ADS), first_slot + place, serving)
+            failed |= _bit(failing + (first_slot >> 5), tl.load(rules + EXCLUDED_ADS), place, serving)
             failed |= _bit(failing, tl.load(rules + EXCLUDED_CAMPAIGNS), campaign, serving)
             failed |= _bit(failing, tl.load(rules + EXCLUDED_ADVERTISERS), advertiser, serving)
 
@@ -53,7 +53,10 @@ def eligible(
         item = tl.load(record + 3).to(tl.int32)
         failed |= tl.load(targeting + (item >> 5), serving, -1) >> (item & 31)
         start_us, end_us = tl.load(record + 1), tl.load(record + 2)
-        has_flight, flight = tl.load(controls + 3, controlled, 0) != 0, ads.flights + (first_slot + place) * 2
+        has_flight, flight = (
+            tl.load(controls + 3, controlled, 0) != 0,
+            ads.flights + first_slot * 2 + place * 2,
+        )
         start_us = tl.maximum(start_us, tl.load(flight, has_flight, start_us))
         end_us = tl.minimum(end_us, tl.load(flight + 1, has_flight, end_us))
         now_us = tl.load(rules + NOW_US)
@@ -65,5 +68,5 @@ def eligible(
 @triton.jit
 def _bit(failing: tl.tensor, first_word: tl.tensor, item: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     """In the lowest place."""
-    word = tl.load(failing + first_word + (item >> 5), wanted & (first_word >= 0), 0)
-    return word >> (item & 31).to(tl.int32)
+    word = tl.load(failing + (item >> 5) + first_word, wanted & (first_word >= 0), 0)
+    return word >> (item & 31)

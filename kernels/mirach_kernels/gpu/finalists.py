@@ -47,12 +47,13 @@ def score_exactly(
     WIDTH: tl.constexpr,
     STEP: tl.constexpr,
 ) -> None:
-    path, first = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64) * ROWS
-    tally = tallies + path * TALLIES
-    count = tl.minimum(tl.load(tally + CANDIDATES), room)
+    path_count = tl.load(paths.counts)
+    path, turn = (tl.program_id(0) % path_count).to(tl.int64), tl.program_id(0) // path_count
+    tally, turns, first = tallies + path * TALLIES, tl.num_programs(0) // path_count, turn.to(tl.int64) * ROWS
+    count = tl.where(turn < turns, tl.minimum(tl.load(tally + CANDIDATES), room), 0)
     while first < count:
         at = first + tl.arange(0, ROWS)[:, None]
-        first += tl.num_programs(1).to(tl.int64) * ROWS
+        first += turns.to(tl.int64) * ROWS
         entry = tl.load(candidates + path * room + at, at < count, 0)
         slot = entry >> KEY_BITS
         alive = (at < count) & ((entry & (KEYS - 1)) >= tl.load(tally + THRESHOLD))

@@ -2,15 +2,18 @@
 
 Records are rows of words, in the layout that `tables` gives them. Vectors are signed, and padded with zeros
 to a multiple of 16 bytes. The pools' rows stay on the host, where programs are scheduled.
+
+A tensor grows by a copy on the device, whatever the host does with its own array.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from mirach_kernels.gpu.device import Device
+from mirach_kernels.gpu.device import Device, torch_type
 from mirach_kernels.tables import CHUNK_WORDS, PAGE_SLOTS, SEGMENT_ITEMS, VECTOR_OFFSET, Changes, Tables
 
 _COPY_BYTES = 1 << 25  # at once
@@ -34,8 +37,10 @@ _WORDS |= dict.fromkeys(("controls", "targeting_pool", "label_pool"), "int32")
 
 
 class Resident:
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    vector_type: np.dtype = np.dtype(np.int8)
+
+    def __init__(self, device: Device, before_moving: Callable[[], None]) -> None:
+        self._device, self._before_moving = device, before_moving
         self._tensors: dict[str, torch.Tensor] = {}
         self._sources: dict[str, np.ndarray] = {}  # the arrays that the tensors are up to date with
         self._used: dict[str, int] = {}
@@ -57,14 +62,14 @@ class Resident:
 
     def update(self, tables: Tables, changes: Changes) -> None:
         """If this fails, the next update copies everything."""
-        sources, self._sources = self._sources, {}
+        sources, self._sources = {} if changes.is_first else self._sources, {}
         slots, copied = tables.page_count * PAGE_SLOTS, {}
         parts = dict.fromkeys(("vectors", "scoring", "ids", "expressions"), (slots, changes.slots))
         parts["pages"] = tables.page_count, np.unique(changes.slots // PAGE_SLOTS)
         parts["campaigns"] = tables.campaign_count, changes.campaigns
         if tables.has_controls:
             parts["controls"] = slots, changes.slots
-            written = changes.slots if sources.get("controls") is tables.controls else slice(slots)
+            written = changes.slots if sources else slice(slots)
             if "flights" in sources or tables.controls["has_flight"][written].any():
                 parts["flights"] = slots, changes.slots
         for name, chunks in (
@@ -73,15 +78,17 @@ class Resident:
         ):
             parts[name] = len(getattr(tables, name)) // CHUNK_WORDS, chunks
 
-        for name, word in _WORDS.items():
+        for name in _WORDS:
             array, (used, changed) = getattr(tables, name), parts.get(name, (0, _NO_ROWS))
-            is_new = sources.get(name) is not array
             if name in parts:
                 copied[name] = array
             elif name in self._tensors:
                 continue
-            if is_new or len(changed) or used != self._used[name]:
-                self._copy(name, _as_rows(name, array, word), used, None if is_new else changed)
+            is_whole = not sources or (name.endswith("pool") and sources[name] is not array)
+            if is_whole or name not in sources:  # a column that comes into use was empty until now
+                self._clear(name, array, used)
+            if is_whole or len(changed) or used != self._used[name]:
+                self._copy(tables, name, used, None if is_whole else changed)
         self._device.wait()  # a search may use another stream
         self.tables, self._sources = tables, copied
         self.width = self._tensors["vectors"].shape[1]
@@ -97,28 +104,35 @@ class Resident:
     def pool(self, on_labels: bool) -> torch.Tensor:
         return self._tensors["label_pool" if on_labels else "targeting_pool"]
 
-    def _copy(self, name: str, rows: np.ndarray, used: int, changed: np.ndarray | None) -> None:
-        if name not in self._tensors:
-            width = -(-rows.shape[1] // 16) * 16 if name == "vectors" else rows.shape[1]
-            self._tensors[name] = self._device.zeros((1, width), getattr(torch, _WORDS[name]))
-        if changed is None:
-            self._used[name] = 0
-            if used > len(self._tensors[name]):
-                self._tensors[name] = self._tensors[name][:1].clone()  # frees its memory first
+    def read_vectors(self, tables: Tables, slots: slice | np.ndarray) -> np.ndarray:
+        return (tables.vectors[slots] ^ VECTOR_OFFSET).view(np.int8)
+
+    def _clear(self, name: str, array: np.ndarray, rows: int) -> None:
+        self._used[name] = 0
+        if name in self._tensors and rows <= len(self._tensors[name]):
             self._tensors[name].zero_()
+            return
+        width, word = _as_rows(name, array).shape[1], np.dtype(_WORDS[name])
+        if name == "vectors":
+            width, word = -(-width // 16) * 16, self.vector_type
+        self._before_moving()
+        self._tensors[name] = self._device.zeros((1, width), torch_type(word))  # frees the old memory first
+
+    def _copy(self, tables: Tables, name: str, used: int, changed: np.ndarray | None) -> None:
         self._make_room(name, used)
+        rows = _as_rows(name, getattr(tables, name))
         self._used[name], target = used, self._tensors[name][:, : rows.shape[1]]
         if changed is None and name.endswith("pool"):
             used = int(np.flatnonzero(rows.any(axis=1)).max(initial=-1)) + 1
         step = _COPY_BYTES // (rows.shape[1] * rows.itemsize)
         for first in range(0, used if changed is None else len(changed), step):
             places = slice(first, min(first + step, used)) if changed is None else changed[first:][:step]
-            values = rows[places] ^ np.int8(-VECTOR_OFFSET) if name == "vectors" else rows[places]
+            values = self.read_vectors(tables, places) if name == "vectors" else rows[places]
             if isinstance(places, slice):
-                target[places] = self._device.upload(values)[0][: values.size].view(values.shape)
+                target[places] = self._device.upload(values)[0].view(values.shape)
             else:  # a place may repeat, but only with the same value
                 sent, where = self._device.upload(values, places.astype(np.int64))
-                target.index_copy_(0, where, sent[: values.size].view(values.shape))
+                target.index_copy_(0, where, sent.view(values.shape))
 
     def _make_room(self, name: str, rows: int) -> None:
         old, used = self._tensors[name], self._used[name]
@@ -127,10 +141,12 @@ class Resident:
             spare = 0 if name.endswith("pool") else rows // 8
             new = self._device.zeros((rows + spare, old.shape[1]), old.dtype)
             new[:used] = old[:used]
-            self._device.wait()  # searches may be running, and may use another stream
+            self._device.wait()  # the next search may use another stream
+            self._before_moving()
             self._tensors[name] = new
 
 
-def _as_rows(name: str, array: np.ndarray, word: str) -> np.ndarray:
+def _as_rows(name: str, array: np.ndarray) -> np.ndarray:
+    word = _WORDS[name]
     row_bytes = array.itemsize * (CHUNK_WORDS if name.endswith("pool") else math.prod(array.shape[1:]))
     return array.reshape(-1).view(word).reshape(-1, row_bytes // np.dtype(word).itemsize)

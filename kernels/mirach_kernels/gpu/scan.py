@@ -3,7 +3,8 @@
 A worker checks a block of slots, and stacks those that are eligible on any of its paths. It scores them in
 full tiles, so ads that nobody may see cost neither bandwidth nor arithmetic.
 
-The paths and their tallies are padded to whole tiles.
+The paths and their tallies are padded to whole tiles. The workers are shared out among the tiles that are
+not all padding.
 
 stacks      int64 [workers, BLOCK + ROWS]: `slot << PATHS | a bit for each path`
 buckets     int32 [paths, bucket_count]: see `threshold`
@@ -35,9 +36,10 @@ from mirach_kernels.gpu.paths import (
 )
 from mirach_kernels.gpu.score import bounds, load_experts, mix
 from mirach_kernels.gpu.threshold import KEY_BITS, KEYS, bucket_of, key_of
+from mirach_kernels.tables import PAGE_SLOTS
 
-_SIZES = "path_count page_count has_controls has_programs first_block block_stride blocks"
-_SIZES += " is_sample bucket_count room"
+_SIZES = "has_controls has_programs first_block block_stride is_sample bucket_count room"
+_PAGE_SLOTS = tl.constexpr(PAGE_SLOTS)
 
 
 @triton.jit(do_not_specialize=_SIZES.split())
@@ -49,13 +51,10 @@ def scan(
     tallies: tl.tensor,
     buckets: tl.tensor,
     candidates: tl.tensor,
-    path_count: tl.tensor,
-    page_count: tl.tensor,
     has_controls: tl.tensor,
     has_programs: tl.tensor,
     first_block: tl.tensor,
     block_stride: tl.tensor,
-    blocks: tl.tensor,
     is_sample: tl.tensor,
     bucket_count: tl.tensor,
     room: tl.tensor,
@@ -68,32 +67,38 @@ def scan(
     CONTROLLED: tl.constexpr,
 ) -> None:
     """A sample only fills the buckets. Tiles of paths vary fastest, so that they share ads in the cache."""
-    first_path, turn, lane = tl.program_id(0).to(tl.int64) * PATHS, tl.program_id(1), tl.arange(0, PATHS)
-    path, exists = first_path + lane, lane < (path_count - first_path).to(tl.int32)
-    stack = stacks + (turn.to(tl.int64) * tl.num_programs(0) + tl.program_id(0)) * (BLOCK + ROWS)
+    path_count, page_count = tl.load(paths.counts), tl.load(paths.counts + 1)
+    tiles, last_block = (path_count + PATHS - 1) // PATHS, (page_count - 1) // (BLOCK // _PAGE_SLOTS)
+    turn, turns = tl.program_id(0) // tiles, tl.num_programs(0) // tiles
+    block, stride = first_block + turn * block_stride, turns * block_stride
+    if (turn >= turns) | (block > last_block):
+        return
+    first_path, lane = tl.program_id(0) % tiles * PATHS, tl.arange(0, PATHS)
+    path, path_bits = first_path + lane, (1 << tl.minimum(path_count - first_path, PATHS)) - 1
+    stack = stacks + tl.program_id(0).to(tl.int64) * (BLOCK + ROWS)
     rules, limits, tally = paths.rules + path * RULES, paths.limits + path * LIMITS, tallies + path * TALLIES
     counts, by_relevance = tl.load(rules + COUNTS) != 0, tl.load(rules + BY_RELEVANCE)[None, :] != 0
-    is_scored, path_bit = counts | (tl.load(rules + K) > 0), tl.where(exists, 1 << lane, 0)[None, :]
+    is_scored = counts | (tl.load(rules + K) > 0)
     any_scored = tl.max(is_scored.to(tl.int32), 0) != 0
-    floor, bar = tl.load(limits + ROUNDED_FLOOR).to(tl.float32), tl.load(limits + BAR_SCORE).to(tl.float32)
     threshold, cap = tl.load(tally + THRESHOLD).to(tl.int32), tl.load(rules + CAP)
     threshold = tl.where(is_scored, threshold, KEYS)
     cap = tl.minimum(cap, bucket_count).to(tl.int32)
+    floor, bar = tl.load(limits + ROUNDED_FLOOR).to(tl.float32), tl.load(limits + BAR_SCORE).to(tl.float32)
     reaches = (
         tl.load(limits + VALUE_REACH).to(tl.float32)[None, :],
         tl.load(limits + KEY_REACH).to(tl.float32)[None, :],
         tl.load(limits + BIAS_REACH).to(tl.float32)[None, :],
     )
     experts = load_experts(paths, first_path, tl.float32, PATHS, EXPERTS, WIDTH, STEP)
-    buckets, candidates = buckets + first_path * bucket_count, candidates + first_path * room
+    buckets, candidates = buckets + first_path * bucket_count, candidates + first_path.to(tl.int64) * room
     if not CONTROLLED:
         has_controls = tl.full((), 0, tl.int32)
 
     eligible_count, sure_count = tl.full((ROWS, PATHS), 0, tl.int32), tl.full((ROWS, PATHS), 0, tl.int32)
     height = tl.full((), 0, tl.int32)
-    while turn < blocks:
-        first_slot = (first_block + turn.to(tl.int64) * block_stride) * BLOCK
-        turn += tl.num_programs(1)
+    while block <= last_block:
+        first_slot = block.to(tl.int64) * BLOCK
+        block += stride
         passes = eligible(
             ads,
             rules[None, :],
@@ -105,17 +110,17 @@ def scan(
             BLOCK,
             CONTROLLED,
         )
-        bits = tl.sum(tl.where(passes, path_bit, 0), 1)
-        entries = (first_slot << PATHS) + (tl.arange(0, BLOCK).to(tl.int64) << PATHS) + bits
-        tl.store(stack + height - 1 + tl.cumsum((bits != 0).to(tl.int32), 0), entries, bits != 0)
+        bits = tl.sum(passes.to(tl.int32) << lane[None, :], 1) & path_bits
+        entries = (first_slot << PATHS) + ((tl.arange(0, BLOCK) << PATHS) + bits)
+        tl.store(stack + (height - 1 + tl.cumsum((bits != 0).to(tl.int32), 0)), entries, bits != 0)
         height += tl.sum((bits != 0).to(tl.int32), 0)
         tl.debug_barrier()
 
-        while height >= tl.where(turn < blocks, ROWS, 1):
+        while height >= tl.where(block <= last_block, ROWS, 1):
             height -= ROWS
             at = height + tl.arange(0, ROWS)[:, None]
             entry = tl.load(stack + at, at >= 0, 0)
-            slot, alive = entry >> PATHS, (entry.to(tl.int32) & path_bit) != 0
+            slot, alive = entry >> PATHS, (entry.to(tl.int32) >> lane[None, :] & 1) != 0
             eligible_count += alive.to(tl.int32)
             if any_scored:
                 relevance, peak, bias, worth, is_flat, advertiser = mix(
@@ -140,6 +145,6 @@ def scan(
                 tl.store(candidate, slot << KEY_BITS | high_key, alive & (place < room))
         tl.debug_barrier()  # the next block overwrites what was just read
 
-    exists &= is_sample == 0
+    exists = (path < path_count) & (is_sample == 0)
     tl.atomic_add(tally + ELIGIBLE, tl.sum(eligible_count, 0).to(tl.int64), exists, sem="relaxed")
     tl.atomic_add(tally + SURE, tl.sum(sure_count, 0).to(tl.int64), exists & counts, sem="relaxed")

@@ -31,10 +31,13 @@ class Schedule(NamedTuple):
     scratch_rows: int
 
 
-def schedule(batch: ops.Batch, programs: np.ndarray, rows: np.ndarray, lanes: int, per_job: int) -> Schedule:
-    """The programs all read `rows`. A job runs `per_job` of them."""
+def schedule(
+    batch: ops.Batch, chosen: list[int], steps: int, rows: np.ndarray, lanes: int, per_job: int
+) -> Schedule:
+    """The chosen programs have so many steps, and all read `rows`. A job runs `per_job` of them."""
+    programs = batch.programs.take(chosen)
     per_job = min(per_job, len(programs), lanes)
-    jobs, steps = -(-len(programs) // per_job), int((programs["end_step"] - programs["first_step"]).sum())
+    jobs = -(-len(programs) // per_job)
     instructions = np.zeros((2 * steps + len(programs), lanes), np.int64)
     rounds, results = np.zeros(jobs + 1, np.int64), np.zeros((jobs, lanes), np.int64)
     lists = np.empty((steps, LIST_COLUMNS), np.int64)
@@ -44,7 +47,7 @@ def schedule(batch: ops.Batch, programs: np.ndarray, rows: np.ndarray, lanes: in
     return Schedule(instructions[: rounds[-1]], rounds, results, lists[:list_count], scratch_rows)
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(cache=True)
 def _schedule(
     steps: np.ndarray,
     listed: np.ndarray,

@@ -59,7 +59,7 @@ def mix(
     for first in range(STEP, WIDTH, STEP):
         inside = dim < WIDTH - first
         tile = tl.load(vectors + first, wanted & inside[None, :], 0)
-        dots = tl.dot(tile, tl.load(weights + first, inside[:, None], 0), dots, out_dtype=tl.int32)
+        dots = tl.dot(tile, tl.load(weights + first, inside[:, None], 0), dots, out_dtype=dots.dtype)
     values, keys = tl.split(tl.permute(tl.reshape(dots.to(REAL), (ROWS, 2, EXPERTS, PATHS)), (0, 2, 3, 1)))
 
     peak = halves.to(tl.int32).to(tl.float32, bitcast=True).to(REAL)

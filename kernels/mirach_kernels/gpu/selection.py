@@ -1,192 +1,176 @@
-"""The best K of some paths: a sample sets a threshold, the scan raises it, and finalists get exact scores.
-
-The host waits once, for the finalists. If ties or caps let more ads through than there was room for, that
-path runs again, piece by piece, with room for a whole piece and exact bars that rise after each.
-"""
+"""The best K of some paths: a sample sets a threshold, the scan raises it, and finalists get exact scores."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
-import triton
 
 from mirach_kernels.batch import CANDIDATE, Ranking
 from mirach_kernels.gpu import paths as column
-from mirach_kernels.gpu.device import Device, power_of_two
-from mirach_kernels.gpu.finalists import keep_best, places_within, score_exactly
-from mirach_kernels.gpu.paths import Paths
-from mirach_kernels.gpu.resident import Resident
+from mirach_kernels.gpu.device import Device, Step, power_of_two
+from mirach_kernels.gpu.finalists import keep_best, score_exactly
+from mirach_kernels.gpu.paths import Group, Paths
+from mirach_kernels.gpu.resident import Ads, Resident
 from mirach_kernels.gpu.scan import scan
 from mirach_kernels.gpu.threshold import raise_threshold
 from mirach_kernels.tables import PAGE_SLOTS
 
+FINALIST_WORDS = CANDIDATE.itemsize // 8
 _BUCKETS_PER_PLACE = 4  # which lets about 15% more than K ads through
+_LEAST_K = 16
 _MOST_DIMS = 128  # in one product
-_MOST_CAPPED = 1 << 16
 _NONE = np.empty(0, CANDIDATE)
-_TALLIES, _WORDS = int(column.TALLIES), CANDIDATE.itemsize // 8
+_TALLIES = int(column.TALLIES)
+_EVERY_BLOCK = range(1)
 
 
-def rank(
-    device: Device, resident: Resident, failing: torch.Tensor, paths: Paths, shares: bool
-) -> list[Ranking]:
-    run = _Pass(device, resident, failing, paths, shares)
-    tallies, finalists, room = run.over_everything()
-    rankings = []
-    for number, (rules, tally) in enumerate(zip(paths.rules.tolist(), tallies.tolist(), strict=True)):
-        found, counts = tally[column.FINALISTS], rules[column.COUNTS]
-        if tally[column.CANDIDATES] > room or (found > finalists.shape[1] and not counts):
-            path = Paths(*[part[number : number + 1].copy() for part in paths])
-            expected = found * max(tally[column.CANDIDATES] / room, 1)
-            share = 1 if counts else min(finalists.shape[1] / max(expected, 1), 1)
-            best, counted = _rerun(
-                _Pass(device, resident, failing, path, False), tally[column.THRESHOLD], share
-            )
-        elif counts:
-            best, counted = _NONE, tally[column.SURE] + found
-        else:
-            best, counted = keep_best(finalists[number, :found], rules[column.K], rules[column.CAP]), 0
-        rankings.append(Ranking(best, tally[column.ELIGIBLE], counted))
-    return rankings
+class Pass(NamedTuple):
+    """All that the launches know of a group of paths."""
 
+    paths: int  # at most
+    experts: int
+    has_controls: bool
+    has_programs: bool
+    tile: int  # paths that share each tile of ads
+    block_slots: int
+    rows: int
+    warps: int
+    workers: int
+    bucket_count: int
+    sample_stride: int  # 0 if there is room for every ad
+    raises: bool  # the threshold, after the scan
+    room: int  # for each path's candidates
+    finalist_room: int
 
-def _rerun(run: "_Pass", threshold: int, first_share: float) -> tuple[np.ndarray, int]:
-    """An ad that loses to K others, or to `cap` of its advertiser's, can never win its place back."""
-    (rules,), (limits,) = run.paths.rules, run.paths.limits
-    k, cap, best, counted, capped = int(rules[column.K]), int(rules[column.CAP]), _NONE, 0, _NONE
-    most_blocks = max(run.device.settings.rerun_slots // run.block_slots, 1)
-    for piece in _pieces(run.blocks, min(math.ceil(first_share * run.blocks), most_blocks), most_blocks):
-        tally, finalists = run.over_piece(piece, threshold, capped)
-        if rules[column.COUNTS]:
-            counted += int(tally[column.SURE] + tally[column.FINALISTS])
-            continue
-        best = keep_best(np.concatenate([best, finalists]), k, cap)
-        if len(best) == k:
-            limits[column.BAR_SCORE], limits[column.BAR_RELEVANCE], rules[column.BAR_ID], _ = best[-1].item()
-        if cap:
-            last = best[(places_within(best["advertiser"]) == cap - 1) & (best["advertiser"] != 0)]
-            capped = np.zeros(min(last["advertiser"].max(initial=0) + 1, _MOST_CAPPED), CANDIDATE)
-            capped[last["advertiser"] % len(capped)] = last
-    return best, counted
+    @property
+    def padded_paths(self) -> int:
+        return max(self.paths, self.tile)
 
+    @property
+    def output_words(self) -> tuple[int, int]:
+        """Of the tallies, and of the finalists."""
+        return self.padded_paths * _TALLIES, max(self.paths * self.finalist_room, 1) * FINALIST_WORDS
 
-def _pieces(blocks: int, first_size: int, most: int) -> Iterator[range]:
-    """Every block once, in pieces that double. Each is spread over all slots, so no order is slow."""
-    stride = power_of_two(triton.cdiv(blocks, first_size))
-    yield range(0, blocks, stride)
-    while stride > 1:
-        between = range(stride // 2, blocks, stride)
-        parts = triton.cdiv(len(between), most)
-        yield from (between[part::parts] for part in range(parts))
-        stride //= 2
-
-
-class _Pass:
-    """The launches for paths that have the same number of experts."""
-
-    def __init__(
-        self, device: Device, resident: Resident, failing: torch.Tensor, paths: Paths, shares: bool
-    ) -> None:
-        self.device, self.paths, self._failing = device, paths, failing
-        self._ads, self._tables, settings = resident.ads, resident.tables, device.settings
-        self._count, _, experts, width = paths.weights.shape
-        self._slots, self._k = self._tables.page_count * PAGE_SLOTS, int(paths.rules[:, column.K].max())
-        self._shape = {
-            "EXPERTS": experts,
-            "WIDTH": width,
-            "STEP": min(max(power_of_two(width), 32), _MOST_DIMS),
+    @property
+    def buffers(self) -> dict[str, tuple[int, torch.dtype]]:
+        return {
+            "stacks": (self.workers * (self.block_slots + self.rows), torch.int64),
+            "buckets": (self.paths * self.bucket_count, torch.int32),
+            "candidates": (self.paths * self.room, torch.int64),
         }
-        if self._count == 1 or not shares:
-            self._tile, block, rows, self._warps = 1, settings.block_slots, settings.rows, settings.warps
-        else:
-            # A loop over the dimensions leaves fewer registers for the sums.
-            columns = settings.shared_columns // (2 if width > _MOST_DIMS else 1)
-            self._tile = device.tile(columns // experts, self._count)
-            block, rows, self._warps = (
-                settings.shared_block_slots,
-                settings.shared_rows,
-                settings.shared_warps,
-            )
-        self._has_programs = bool((paths.rules[:, int(column.FILTER) : int(column.NOW_US)] >= 0).any())
-        self._is_controlled = self._has_programs or self._tables.has_controls
-        block //= settings.controlled_divisor if self._is_controlled else 1
-        self.block_slots, self._rows = device.tile(block, self._slots), device.tile(rows, self._slots)
-        self.blocks = triton.cdiv(self._slots, self.block_slots)
-        self._workers = device.processors * settings.workers_per_processor
-        self._bucket_count = power_of_two(_BUCKETS_PER_PLACE * max(self._k, 64))
 
-    def over_everything(self) -> tuple[np.ndarray, np.ndarray, int]:
-        """The tallies, the finalists, and how many candidates there was room for."""
-        settings, k = self.device.settings, self._k
-        finalist_room = min(2 * k + settings.spare_finalists, self._slots) if k else 0
-        # The sample costs slots / stride, and leaves about k * stride candidates.
-        stride = min(math.isqrt(self._slots // (4 * max(k, 1))), settings.sample_stride, self.blocks // 2)
-        room = min(2 * max(stride, 1) * (k + self.block_slots), self._slots)
-        padded = np.arange(triton.cdiv(self._count, self._tile) * self._tile)
-        sent = self.device.upload(*[part.take(padded, axis=0, mode="clip") for part in self.paths])
-        self._prepare(Paths(*sent), room, finalist_room)
-        if k and room < self._slots:
-            self._scan(range(0, self.blocks, max(stride, 1)), is_sample=True)
-            self._raise_threshold()
-        self._scan(range(self.blocks))
-        if k and finalist_room < self._slots:
-            self._raise_threshold()
-        self._score_exactly(self._tallies, 0)
-        words = self.device.download(self._results)
-        tallies = words[: self._count * _TALLIES].reshape(-1, _TALLIES)
-        return tallies, words[len(self._tallies) : -_WORDS].view(CANDIDATE).reshape(self._count, -1), room
 
-    def over_piece(self, blocks: range, threshold: int, capped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        *paths, capped_words = self.device.upload(*self.paths, capped.view(np.int64))
-        room = len(blocks) * self.block_slots
-        self._prepare(Paths(*paths), room, room if self._k else 0)
-        self._tallies[int(column.THRESHOLD)] = threshold
-        self._scan(blocks)
-        self._score_exactly(capped_words, len(capped))
-        tally = self.device.download(self._tallies)
-        found = min(tally[column.FINALISTS], self._finalist_room)
-        return tally, self.device.download(self._finalists[: found * _WORDS]).view(CANDIDATE)
+class Memory(NamedTuple):
+    """The tallies and buckets must be zero at first."""
 
-    def _prepare(self, sent: Paths, room: int, finalist_room: int) -> None:
-        device, count = self.device, self._count
-        self._sent, self._room, self._finalist_room = sent, room, finalist_room
-        tally_words = triton.cdiv(count, self._tile) * self._tile * _TALLIES
-        self._results = device.zeros(tally_words + (count * finalist_room + 1) * _WORDS, torch.int64)
-        self._tallies, self._finalists = self._results[:tally_words], self._results[tally_words:]
-        self._buckets = device.zeros((count, self._bucket_count), torch.int32)
-        self._candidates = device.empty((count, room), torch.int64)
+    failing: torch.Tensor
+    tallies: torch.Tensor
+    finalists: torch.Tensor
+    stacks: torch.Tensor
+    buckets: torch.Tensor
+    candidates: torch.Tensor
 
-    def _scan(self, blocks: range, is_sample: bool = False) -> None:
-        tiles, has_controls = triton.cdiv(self._count, self._tile), self._tables.has_controls
-        workers = min(max(self._workers // tiles, 1), len(blocks))
-        stacks = self.device.empty((tiles * workers, self.block_slots + self._rows), torch.int64)
-        self.device.launch(
+
+class Overflow(NamedTuple):
+    """What is known of a path that must run again."""
+
+    eligible: int
+    threshold: int
+    fitting_share: float  # of the slots, whose finalists would have fitted
+
+
+def plan_pass(device: Device, resident: Resident, group: Group, shares: bool) -> Pass:
+    settings, tables, paths = device.settings, resident.tables, power_of_two(len(group.numbers))
+    slots, k = power_of_two(tables.page_count * PAGE_SLOTS), group.k and power_of_two(max(group.k, _LEAST_K))
+    if paths == 1 or not shares:
+        tile, block, rows, warps = 1, settings.block_slots, settings.rows, settings.warps
+    else:
+        # A loop over the dimensions leaves fewer registers for the sums.
+        columns = settings.shared_columns // (2 if resident.width > _MOST_DIMS else 1)
+        tile = device.tile(columns // group.experts, paths)
+        block, rows, warps = settings.shared_block_slots, settings.shared_rows, settings.shared_warps
+    block //= settings.controlled_divisor if group.has_programs or tables.has_controls else 1
+    block, rows = device.tile(block, slots), device.tile(rows, slots)
+    # The sample costs slots / stride, and leaves about k * stride candidates.
+    stride = max(min(math.isqrt(slots // (4 * max(k, 1))), settings.sample_stride, slots // block // 2), 1)
+    room = min(2 * stride * (k + block), slots)
+    tiles = max(paths // tile, 1)
+    finalist_room = k and min(2 * k + settings.spare_finalists, slots)
+    return Pass(
+        *(paths, group.experts, tables.has_controls, group.has_programs, tile, block, rows, warps),
+        workers=max(min(device.processors * settings.workers_per_processor, tiles * slots // block), tiles),
+        bucket_count=_BUCKETS_PER_PLACE * max(k, 64),
+        sample_stride=stride if k and room < slots else 0,
+        raises=0 < finalist_room < slots,
+        room=room,
+        finalist_room=finalist_room,
+    )
+
+
+def steps(
+    device: Device,
+    shape: Pass,
+    ads: Ads,
+    paths: Paths,
+    memory: Memory,
+    blocks: range = _EVERY_BLOCK,
+    capped: tuple[torch.Tensor, int] | None = None,
+) -> list[Step]:
+    """Only the start and step of `blocks` count: they go on to the last page."""
+    failing, tallies, finalists, stacks, buckets, candidates = memory
+    settings, width, has_controls = device.settings, ads.vectors.shape[1], int(shape.has_controls)
+    sizes = {"EXPERTS": shape.experts, "WIDTH": width, "STEP": min(max(power_of_two(width), 32), _MOST_DIMS)}
+
+    def scanning(first_block: int, stride: int, is_sample: bool) -> Step:
+        return device.step(
             scan,
-            (tiles, workers),
-            *(self._ads, self._sent, self._failing, stacks, self._tallies, self._buckets, self._candidates),
-            *(self._count, self._tables.page_count, int(has_controls), int(self._has_programs)),
-            *(blocks.start, blocks.step, len(blocks), int(is_sample), self._bucket_count, self._room),
-            BLOCK=self.block_slots,
-            ROWS=self._rows,
-            PATHS=self._tile,
-            CONTROLLED=self._is_controlled,
-            num_warps=self._warps,
-            **self._shape,
+            shape.workers,
+            *(ads, paths, failing, stacks, tallies, buckets, candidates),
+            *(has_controls, int(shape.has_programs), first_block, stride, int(is_sample)),
+            *(shape.bucket_count, shape.room),
+            BLOCK=shape.block_slots,
+            ROWS=shape.rows,
+            PATHS=shape.tile,
+            CONTROLLED=shape.has_controls or shape.has_programs,
+            num_warps=shape.warps,
+            **sizes,
         )
 
-    def _raise_threshold(self) -> None:
-        arguments = self._sent.rules, self._buckets, self._tallies, self._bucket_count
-        tile = self.device.tile(self.device.settings.threshold_buckets, self._bucket_count)
-        self.device.launch(raise_threshold, (self._count,), *arguments, BUCKETS=tile, num_warps=8)
+    raising = device.step(
+        raise_threshold,
+        shape.paths,
+        *(paths.rules, buckets, tallies, shape.bucket_count),
+        BUCKETS=device.tile(settings.threshold_buckets, shape.bucket_count),
+        num_warps=8,
+    )
+    capped_words, capped_count = capped or (tallies, 0)
+    scoring = device.step(
+        score_exactly,
+        max(shape.workers, shape.paths),
+        *(ads, paths, tallies, candidates, finalists, capped_words),
+        *(has_controls, shape.room, shape.finalist_room, capped_count),
+        ROWS=device.tile(settings.finalist_rows, shape.room),
+        **sizes,
+    )
+    sampling = [scanning(0, shape.sample_stride, True), raising] if shape.sample_stride else []
+    return [*sampling, scanning(blocks.start, blocks.step, False), *[raising] * shape.raises, scoring]
 
-    def _score_exactly(self, capped: torch.Tensor, capped_count: int) -> None:
-        rows = self.device.tile(self.device.settings.finalist_rows, self._room)
-        self.device.launch(
-            score_exactly,
-            (self._count, min(max(self._workers // self._count, 1), triton.cdiv(self._room, rows))),
-            *(self._ads, self._sent, self._tallies, self._candidates, self._finalists, capped),
-            *(int(self._tables.has_controls), self._room, self._finalist_room, capped_count),
-            ROWS=rows,
-            **self._shape,
-        )
+
+def read_rankings(
+    shape: Pass, paths: Paths, tallies: np.ndarray, finalists: np.ndarray
+) -> Iterator[Ranking | Overflow]:
+    """They keep nothing of the outputs' memory."""
+    count, room, ads = paths.counts[0], shape.finalist_room, finalists.view(CANDIDATE)
+    rows = zip(paths.rules[:count].tolist(), tallies.reshape(-1, _TALLIES).tolist(), strict=False)
+    for row, (rules, (eligible, sure, candidates, found, threshold, *_)) in enumerate(rows):
+        counts = rules[column.COUNTS]
+        if candidates > shape.room or (found > room and not counts):
+            expected = found * max(candidates / shape.room, 1)
+            yield Overflow(eligible, threshold, 1 if counts else min(room / max(expected, 1), 1))
+        elif counts:
+            yield Ranking(_NONE, eligible, sure + found)
+        else:
+            best = keep_best(ads[row * room : row * room + found], rules[column.K], rules[column.CAP])
+            yield Ranking(best, eligible, 0)

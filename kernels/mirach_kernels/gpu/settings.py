@@ -6,13 +6,17 @@ from typing import NamedTuple
 class Settings(NamedTuple):
     """Tile sizes and warps are powers of two."""
 
+    graphs: bool = True  # replay each shape of batch as a CUDA graph
+
     lanes: int = 8  # rows that a match reads at once
     programs_per_job: int = 1  # that share those lanes
     match_words: int = 256
     match_warps: int = 4
+    cleared_words: int = 2048  # of the scratch rows, at once
     lists: int = 1  # that are expanded at once
     list_items: int = 256
     list_workers: int = 4
+    matchers_per_processor: int = 16
     scratch_words: int = 1 << 28  # past this, programs run over one window of their items at a time
 
     block_slots: int = 1024  # checked for eligibility at once
@@ -38,9 +42,11 @@ INTERPRETED = Settings(
     lanes=128,
     programs_per_job=16,
     match_words=1024,
+    cleared_words=16_384,
     lists=256,
     list_items=64,
     list_workers=1,
+    matchers_per_processor=1,
     block_slots=16_384,
     rows=2048,
     shared_columns=128,

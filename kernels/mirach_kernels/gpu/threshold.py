@@ -26,9 +26,9 @@ def key_of(bound: tl.tensor) -> tl.tensor:
 @triton.jit
 def bucket_of(slot: tl.tensor, advertiser: tl.tensor, cap: tl.tensor, bucket_count: tl.tensor) -> tl.tensor:
     """Neighbouring slots get neighbouring buckets, which makes their atomics cheap."""
-    own = (slot + ((slot >> 6) * 0x61C88647 >> 16)).to(tl.int32) & (bucket_count - 1)
-    shared = (advertiser.to(tl.int64) * cap).to(tl.int32) + own % tl.maximum(cap, 1)
-    return tl.where((cap > 0) & (advertiser != 0), shared & (bucket_count - 1), own)
+    own = slot.to(tl.int32) + ((slot >> 6).to(tl.int32) * 0x61C88647 >> 16)  # sums may wrap
+    shared = advertiser * cap + ((own * 0x4F1B & 0x7FFF) * cap >> 15)  # a remainder would cost far more
+    return tl.where((cap > 0) & (advertiser != 0), shared, own) & (bucket_count - 1)
 
 
 @triton.jit(do_not_specialize=["bucket_count"])
@@ -42,11 +42,11 @@ def raise_threshold(
         threshold = tl.full((), 0, tl.int32)
         for shift in range(KEY_BITS - _DIGIT_BITS, -1, -_DIGIT_BITS):
             trial = threshold | digit << shift
-            reaching, first = tl.full((_DIGITS,), 0, tl.int32), tl.full((), 0, tl.int64)
+            reaching, first = tl.full((_DIGITS, BUCKETS), 0, tl.int32), tl.full((), 0, tl.int64)
             while first < bucket_count:
                 at = first + tl.arange(0, BUCKETS)
                 keys = tl.load(buckets + path * bucket_count + at, at < bucket_count, 0)
-                reaching += tl.sum((keys[None, :] >= trial[:, None]).to(tl.int32), 1)
+                reaching += (keys[None, :] >= trial[:, None]).to(tl.int32)
                 first += BUCKETS
-            threshold = tl.max(tl.where(reaching >= k, trial, threshold), 0)
+            threshold = tl.max(tl.where(tl.sum(reaching, 1) >= k, trial, threshold), 0)
         tl.store(tallies + path * TALLIES + THRESHOLD, threshold.to(tl.int64))

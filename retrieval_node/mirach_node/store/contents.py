@@ -49,6 +49,7 @@ class Contents:
         self.tombstones = {kind: Tombstones(spec.delete_retention_s, clock, aside) for kind in kinds}
         self.rejections = Rejections()
         self._unused: list[tuple[Any, np.ndarray]] = []  # by what a commit replaced
+        self._is_unpublished = True
         self.declare(spec)
 
     def declare(self, spec: Spec) -> None:
@@ -122,8 +123,11 @@ class Contents:
     def take_changes(self) -> Changes:
         slots, campaigns = (np.concatenate([_NONE, *part.touched]) for part in (self.ads, self.campaigns))
         self.ads.touched, self.campaigns.touched = [], []
-        chunks = (index.terms.postings.changed_chunks() for index in (self.expressions, self.labels))
-        return Changes(slots, campaigns, *chunks)
+        targeting, labels = (
+            index.terms.postings.changed_chunks() for index in (self.expressions, self.labels)
+        )
+        is_first, self._is_unpublished = self._is_unpublished, False
+        return Changes(slots, campaigns, targeting, labels, is_first)
 
     def stats(self, backend: str) -> Stats:
         ads, vector_bytes = self.ads, self.ads.nbytes("vectors", "scoring")
