@@ -78,7 +78,21 @@ def read_spec(path: str | PathLike[str]) -> Spec:
                 raise InvalidInput(f"{field}: expected {wanted!r}, got {shown(given)}")
         return _checked(resource.spec, Path(path).parent)
 
-    return read_yaml(path, KIND, parse)
+    return read_yaml(path, KIND, parse, _indexes_among)
+
+
+def _indexes_among(documents: list) -> list:
+    """A file may hold other Kubernetes resources too, or a List of them, as `kubectl get` prints."""
+    resources: list[object] = []
+    for document in documents:
+        is_list = _kind(document) == "List" and isinstance(document.get("items"), list)
+        resources += document["items"] if is_list else [document]
+    # A lone resource of another kind is kept, since parsing it says more about what is wrong.
+    return resources if len(resources) == 1 else [each for each in resources if _kind(each) == KIND]
+
+
+def _kind(document: object) -> object:
+    return document.get("kind") if isinstance(document, dict) else None
 
 
 def _checked(given: IndexSpec, folder: Path) -> Spec:

@@ -106,7 +106,7 @@ def test_a_bad_file_changes_nothing_and_a_swapped_link_is_followed(cluster, file
     mount("blue", cluster.node(small_index()))
     file.symlink_to(f"data/{file.name}")
     client = cluster.client(cluster.following(file))
-    for text, cause in (("routes: [", "routes.yaml:1"), ("", "0 YAML documents"), (None, "No such file")):
+    for text, cause in (("routes: [", "routes.yaml:1"), ("", "found 0"), (None, "No such file")):
         shutil.rmtree(tmp_path / "blue") if text is None else file.write_text(text)
         wait_until(lambda cause=cause: cause in (client.stats().refused or ""))
         assert client.search(REQUEST).ids == BLUE

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, Union
@@ -11,10 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from mirach_protocol.errors import InvalidInput, unknown
+from mirach_protocol.errors import InvalidInput, shown, unknown
 
 # Or a pandas or Polars data frame.
 Source: TypeAlias = Union[str, PathLike[str], "Table", pa.Table, dict[str, Any]]
+
+MAX_ROW_BYTES = 1 << 20
+MAX_COLUMNS = 16_384
+_TOO_LONG = f"a row is too long, or a quote is never closed; the limit is {MAX_ROW_BYTES >> 20} MiB"
 
 
 class Table:
@@ -40,8 +45,7 @@ class Table:
             ) from None
         except (OSError, pa.ArrowException, csv.Error) as error:
             raise InvalidInput(f"{self.name}: {error}") from None
-        names = self.data.column_names
-        if repeated := [name for at, name in enumerate(names) if name in names[:at]]:
+        if repeated := [name for name, count in Counter(self.data.column_names).items() if count > 1]:
             raise InvalidInput(f"{self.name}: two columns are named {repeated[0]!r}")
 
     def find(self, name: str) -> str | None:
@@ -70,26 +74,46 @@ class Table:
         return InvalidInput(f"{self.name}: row {row + 1}: {cause}")
 
 
-def _read_csv(path: Path) -> pa.Table:
+def _read_header(path: Path) -> tuple[int, str]:
+    """The first line that is not blank, and its number."""
     with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", newline="") as text:
-        skipped, header = next(
-            ((at, line) for at, line in enumerate(text) if line.strip(" \t\r\n,;")), (0, "")
-        )
+        lines = enumerate(iter(lambda: text.readline(MAX_ROW_BYTES), ""), 1)
+        number, header = next(((at, line) for at, line in lines if line.strip(" \t\r\n,;")), (0, ""))
     if not header:
         raise pa.ArrowInvalid("the file is empty; expected a header line")
+    if header.lstrip().startswith(("{", "[{")) or header.strip() == "[":
+        raise pa.ArrowInvalid("this is JSON; a log is CSV or Parquet")
+    if len(header) == MAX_ROW_BYTES:
+        raise pa.ArrowInvalid(_TOO_LONG)
+    if "\0" in header:
+        raise UnicodeError
+    return number, header
+
+
+def _read_csv(path: Path) -> pa.Table:
+    number, header = _read_header(path)
     delimiter = max(",;\t|", key=header.count)
     names = [name.strip() for name in next(csv.reader([header], delimiter=delimiter, skipinitialspace=True))]
     names = [name or f"unnamed {at}" for at, name in enumerate(names)]
-    table = pyarrow.csv.read_csv(
-        pa.input_stream(path),
-        pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped + 1),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
+    if len(names) > MAX_COLUMNS:
+        raise pa.ArrowInvalid(f"{len(names):,} columns; the limit is {MAX_COLUMNS:,}")
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.input_stream(path),
+            pyarrow.csv.ReadOptions(column_names=names, skip_rows=number, block_size=MAX_ROW_BYTES),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        if "straddl" in str(error):
+            raise pa.ArrowInvalid(_TOO_LONG) from None
+        if "columns, got" in str(error):
+            raise pa.ArrowInvalid(f"{error}; the header is line {number}, {shown(header.strip())}") from None
+        raise
     # The parser lets a quote that is never closed take the rest of the file for one cell.
     if len(table) and "\n" in table.columns[-1][-1].as_py():
         if not pa.input_stream(path).read().rstrip().endswith(b'"'):
