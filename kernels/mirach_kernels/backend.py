@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import shlex
+import sys
 from typing import Protocol
 
 from mirach_kernels.batch import Batch, Ranking
@@ -67,7 +69,7 @@ def _open_gpu(allow_interpreter: bool) -> Backend:
     except (ImportError, OSError) as error:
         raise BackendUnavailable(
             f"backend 'gpu' needs torch and Triton, on Linux ({error}); "
-            "run `pip install '.[gpu]'` in Mirach's checkout, or use backend 'cpu'"
+            f"use backend 'cpu', or run: {shlex.quote(sys.executable)} -m pip install 'mirach[gpu]'"
         ) from error
     if not (device.is_card or allow_interpreter):
         raise BackendUnavailable("the interpreter is slower than the CPU backend")

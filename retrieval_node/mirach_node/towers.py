@@ -7,7 +7,6 @@ from datetime import timedelta
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from mirach_protocol.extras import install_advice
 from mirach_protocol.replies import WithoutHistory
 from mirach_protocol.requests import Experts, Path
 from mirach_protocol.scalars import EPOCH
@@ -24,11 +23,8 @@ _log = logging.getLogger("mirach.towers")
 
 def open_model(folder: str | PathLike[str]) -> Any:
     """Raises InvalidInput for a bad bundle. Only this imports torch."""
-    try:
-        from mirach_model.bundle import load_model
-    except ModuleNotFoundError as error:
-        error.msg = install_advice(error) or error.msg
-        raise
+    from mirach_model.bundle import load_model
+
     return load_model(folder)
 
 

@@ -1,3 +1,4 @@
+import gzip
 import json
 import subprocess
 import sys
@@ -6,6 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
+
+from mirach_features.offline.tables import Table
 
 SEARCH = "search --index index.yaml --ads ads.jsonl requests.jsonl"
 
@@ -58,6 +62,67 @@ def test_files_as_people_save_them(mirach, resave):
     assert (result.exit_code, result.stdout) == (0, clean)
 
 
+FEATURE = "apiVersion: mirach.dev/v1alpha1\nkind: Feature\nspec: {index: ads}\n"
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.encode("utf-16"),
+        lambda text: f"---\nkind: Namespace\n---\n# none\n---\n{text}---\n{FEATURE}".encode(),
+        lambda text: yaml.dump(
+            {"kind": "List", "items": [*yaml.safe_load_all(f"{FEATURE}---\n{text}")]}
+        ).encode(),
+        lambda text: json.dumps(yaml.safe_load(text), indent=2).encode(),
+        lambda text: (
+            text.replace("country: string", "country: &text String").replace("string", "*text").encode()
+        ),
+    ],
+)
+def test_specs_as_people_save_them(mirach, resave):
+    Path("index.yaml").write_bytes(resave(Path("index.yaml").read_text()))
+    assert ids_in(mirach(f"{SEARCH} --json")) == [[1, 2, 3], [4, 2]]
+
+
+@pytest.mark.parametrize("file", ["ads.jsonl", "requests.jsonl"])
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: gzip.compress(text.encode()),
+    ],
+)
+def test_a_file_that_is_not_utf8_gets_one_message(mirach, file, resave):
+    Path(file).write_bytes(resave(Path(file).read_text()))
+    result = mirach(SEARCH)
+    assert (result.exit_code, result.stderr) == (
+        1,
+        f"{file}:1: not UTF-8 text; save the file as UTF-8, uncompressed\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("user,time\nu1,1\n".encode("utf-16"), "not UTF-8 text"),
+        ("user,time\nu1,1\n".encode("utf-16-le"), "not UTF-8 text"),
+        (b'{"user": "u1", "time": 1}\n', "this is JSON; a log is CSV or Parquet"),
+        (b"\nClicks in May\nuser,time\nu1,1\n", "the header is line 2, 'Clicks in May'"),
+    ],
+)
+def test_a_log_that_is_not_plain_csv_says_why(data, cause, tmp_path):
+    (tmp_path / "log.csv").write_bytes(data)
+    with pytest.raises(ValueError, match=cause):
+        Table(tmp_path / "log.csv", "events")
+
+
+def test_no_requests_and_an_unused_store_are_told(mirach):
+    assert "--redis need a model" in mirach(f"{SEARCH} --redis redis://127.0.0.1:1").stderr
+    Path("requests.jsonl").write_text("\n")
+    assert mirach(SEARCH).stderr == "requests.jsonl: has no requests\n"
+
+
 def test_bad_lines_are_reported_and_the_rest_is_processed(mirach):
     bad = [
         b'{"id": 7, "targeting": "contry in [US]", "embedding": [1, 0, 0, 0]}',
@@ -75,7 +140,7 @@ def test_bad_lines_are_reported_and_the_rest_is_processed(mirach):
         "ads.jsonl:8: not valid JSON: column 23: expecting value",
         "ads.jsonl:9: targeting, column 14: not valid Unicode",
         "ads.jsonl:10: embedding: holds NaN, infinity or a number beyond float32",
-        "ads.jsonl:11: not valid JSON: nested too deeply, or a number is too long",
+        "ads.jsonl:11: nested too deeply; the limit is 500 levels; the rest of its line is skipped",
         "requests.jsonl:1: k: expected 1 to 16,384, got 0",
     ]
 
@@ -100,6 +165,8 @@ def test_parquet(mirach):
         ("dim: 4", "dimm: 4", "index.yaml: spec: unknown field 'dimm'; did you mean 'dim'?"),
         ("    age: integer", "\tage: integer", "index.yaml:9: found character '\\t'"),
         ("    age: integer", "    country: integer", "index.yaml:9: 'country' is given twice"),
+        ("kind: ", "kind:\xa0", "replace its no-break spaces"),
+        ("apiVersion", "kind: RetrievalIndex\n---\napiVersion", "expected one RetrievalIndex, found 2"),
         ("RetrievalIndex", "Index", "index.yaml: kind: expected 'RetrievalIndex', got 'Index'"),
     ],
 )

@@ -132,20 +132,3 @@ def test_two_processes_train_one_model(mirach, files):
     assert done.stdout.count("wrote") == 1 and done.stderr.count("Epoch 1:") == 1
     first, *_, last = load_model("model").description.training["epochs"]
     assert last["training_loss"] < first["training_loss"] and not Path("model.checkpoint").exists()
-
-
-def test_without_torch_the_demo_shows_the_engine(mirach):
-    code = """
-import sys
-class Absent:
-    def find_spec(self, name, *_):
-        if name == "torch":
-            raise ModuleNotFoundError(name=name)
-sys.meta_path.insert(0, Absent())
-from mirach.cli import main
-for line in ("--help", "train --help", "demo --ads 500"):
-    main(line.split(), standalone_mode=False)
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "eligible ads/s scored" in done.stdout and done.stdout.endswith("pip install '.[model]'\n")

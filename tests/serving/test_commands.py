@@ -59,7 +59,7 @@ def test_a_plain_install_serves_what_search_and_explain_give_locally(mirach, mon
         node.process.send_signal(signal.SIGINT)
         assert node.process.wait(20) == 0
         warning, first, *_ = (line["message"] for line in node.logs())
-        assert ("install mirach[telemetry]" in warning, first) == (True, "listening")
+        assert ("install 'mirach[telemetry]'" in warning, first) == (True, "listening")
     assert (
         f"Error: {node.address}: UNAVAILABLE"
         in mirach(f"search requests.jsonl --target {node.address}").stderr

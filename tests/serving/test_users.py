@@ -188,7 +188,7 @@ Index(model={str(bundles[0])!r})
 """
     errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "line 6" in errors
-    assert errors.endswith("this needs torch; in Mirach's checkout, run: pip install '.[model]'\n")
+    assert "this needs torch; run: " in errors and errors.endswith("pip install 'mirach[model]'\n")
 
 
 def test_commands_read_histories_from_logs_or_redis(bundles, index, tmp_path, redis_url):

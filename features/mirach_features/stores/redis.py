@@ -11,9 +11,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from mirach_protocol.extras import naming_extras
+
+with naming_extras():
+    import redis
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
 
 from mirach_features.stores.deadline import DeadlineClient
 from mirach_features.stores.store import LIVE, Change, Edits, Revision, Store, StoreError

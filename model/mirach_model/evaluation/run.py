@@ -7,7 +7,11 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import torch
+
+from mirach_protocol.extras import naming_extras
+
+with naming_extras():
+    import torch
 
 from mirach_model.bundle import Model, load_model
 from mirach_model.bundle.description import TEXT_ENCODER

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.extras import naming_extras
 
 WIDTH = 64  # the principal directions that are kept, so that a table of every ad stays small
 _CHARACTERS = 4096  # more than any usual encoder reads
@@ -37,7 +38,8 @@ class SentenceEncoder:
 
     def _loaded(self) -> Any:
         if self._encoder is None:
-            from sentence_transformers import SentenceTransformer
+            with naming_extras():
+                from sentence_transformers import SentenceTransformer
             from transformers.utils.logging import disable_progress_bar
 
             disable_progress_bar()

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from opentelemetry import metrics, trace
 
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.extras import install_command
 from mirach_protocol.telemetry import spans
 from mirach_protocol.telemetry.logs import json_logs
 
@@ -27,7 +28,9 @@ def start(service_name: str) -> Iterator[None]:
                 _start_sdk(service_name, exporters, ending)
             except ImportError as error:  # a platform may set OTEL_* for every program that it runs
                 _log.warning(
-                    "the OTEL_* settings are ignored (%s); install mirach[telemetry] to export", error
+                    "the OTEL_* settings are ignored (%s); to export, run: %s",
+                    error,
+                    install_command("telemetry"),
                 )
         yield
 

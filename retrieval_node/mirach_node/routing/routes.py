@@ -13,7 +13,6 @@ from mirach_node.routing.translation import Translator
 from mirach_node.towers import Towers
 from mirach_node.watching import Watcher, stamp
 from mirach_protocol.errors import InvalidInput
-from mirach_protocol.extras import install_advice
 from mirach_protocol.wire.channels import Tls
 
 _INTERVAL_S = 0.1
@@ -90,7 +89,7 @@ class Routes:
                 if not known or known[0] != now:
                     self._bundles[folder] = now, Translator(self._open_towers(folder), self._max_queued)
             except (InvalidInput, OSError, ModuleNotFoundError) as error:
-                cause = (isinstance(error, ModuleNotFoundError) and install_advice(error)) or str(error)
+                cause = str(error)
                 if known:
                     _log.error("keeping %s: %s", known[1].model, cause)
                 else:

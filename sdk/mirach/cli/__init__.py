@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from mirach.cli._options import FOLDER
 from mirach_kernels.backend import BackendUnavailable, DeviceFull
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.extras import install_advice
@@ -41,15 +42,17 @@ def _use_precompiled(_context: click.Context, _option: click.Parameter, folder: 
             raise click.BadParameter(f"cannot be copied into HOME, which must be writable: {error}") from None
 
 
-@click.group(cls=_Commands)
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.option(
     "--precompiled",
     envvar="MIRACH_PRECOMPILED",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=FOLDER,
     callback=_use_precompiled,
     expose_value=False,
     help="Compiled code from `python -m mirach.precompiled`, as the container image has.",
 )
 @click.version_option(package_name="mirach")
 def main() -> None:
-    """Exact, real-time ad retrieval."""
+    """Exact, real-time ad retrieval. To see it work, run `mirach demo`."""

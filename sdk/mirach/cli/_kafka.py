@@ -8,30 +8,22 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from mirach.cli._inputs import Command
+from mirach.cli._options import Decorator, broker_options, seconds_option, together
 from mirach_node.serving.feed import Feed
 
 if TYPE_CHECKING:
     from mirach.index import Index
     from mirach_protocol.log.topics import Topics
 
-SECONDS = click.FloatRange(0, 365 * 86_400, min_open=True)
-spec_option = click.option(
-    "--index",
-    "spec_file",
-    type=click.Path(exists=True, dir_okay=False),
-    required=True,
-    help="The index's YAML spec.",
-)
 generation_option = click.option(
     "--generation", metavar="NAME", help="Which of the index's logs.  [default: the model's name, if any]"
 )
 
 
-def topic_options(command: Command, required: bool = True) -> Command:
+def topic_options(required: bool = True) -> Decorator:
     """Gives a command the keyword arguments of `open_topics`."""
-    for option in (
-        click.option("--topic-prefix", metavar="NAME", help="Of the index's own topics.  [default: --topic]"),
+    return together(
+        broker_options(required),
         click.option(
             "--topic",
             metavar="NAME",
@@ -39,17 +31,8 @@ def topic_options(command: Command, required: bool = True) -> Command:
             show_default=True,
             help="Where records are published.",
         ),
-        click.option(
-            "--kafka-properties",
-            type=click.Path(exists=True, dir_okay=False),
-            help="Client settings, such as SASL and TLS.",
-        ),
-        click.option(
-            "--kafka", "brokers", required=required, metavar="HOST:PORT[,...]", help="Kafka's brokers."
-        ),
-    ):
-        command = option(command)
-    return command
+        click.option("--topic-prefix", metavar="NAME", help="Of the index's own topics.  [default: --topic]"),
+    )
 
 
 def open_topics(
@@ -71,30 +54,10 @@ def open_topics(
     )
 
 
-def seconds_option(flag: str, default: float, help: str) -> Any:
-    name = f"{flag.strip('-').replace('-', '_')}_s"
-    return click.option(
-        flag, name, type=SECONDS, metavar="SECONDS", default=default, show_default=True, help=help
-    )
-
-
-def feed_options(command: Command) -> Command:
+def feed_options(command: Any) -> Any:
     """Gives a command the keyword arguments of `open_feed`."""
-    for option in (
-        generation_option,
-        seconds_option("--snapshot-interval", 600, "Between snapshots."),
-        click.option(
-            "--snapshots",
-            "snapshot_folder",
-            type=click.Path(file_okay=False, writable=True, path_type=Path),
-            help="Where to keep a snapshot, for quick restarts.",
-        ),
-        click.option(
-            "--replica-name",
-            metavar="NAME",
-            help="Unique among the shard's replicas, for `publish --wait`.  [default: host name and port]",
-        ),
-        seconds_option("--max-staleness", 60, "Refuse searches once changes this old may be missing."),
+    return together(
+        topic_options(required=False),
         click.option(
             "--shard",
             metavar="NUMBER/COUNT",
@@ -103,9 +66,21 @@ def feed_options(command: Command) -> Command:
             callback=_to_shard,
             help="Which share of the ads to hold.",
         ),
-    ):
-        command = option(command)
-    return topic_options(command, required=False)
+        seconds_option("--max-staleness", 60, "Refuse searches once changes this old may be missing."),
+        click.option(
+            "--replica-name",
+            metavar="NAME",
+            help="Unique among the shard's replicas, for `publish --wait`.  [default: host name and port]",
+        ),
+        click.option(
+            "--snapshots",
+            "snapshot_folder",
+            type=click.Path(file_okay=False, writable=True, path_type=Path),
+            help="Where to keep a snapshot, for quick restarts.",
+        ),
+        seconds_option("--snapshot-interval", 600, "Between snapshots."),
+        generation_option,
+    )(command)
 
 
 def open_feed(

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mirach.cli._target import PEM
+from mirach.cli._options import FILE, host_option
 
 status_option = click.option(
     "--status-port", type=click.IntRange(0, 65535), help="Answer /live, /ready and /status over plain HTTP."
@@ -18,16 +18,14 @@ status_option = click.option(
 def listener_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command `listener`."""
 
-    @click.option(
-        "--host", default="127.0.0.1", show_default=True, help="0.0.0.0 or :: admits other machines."
-    )
+    @host_option
     @click.option(
         "--port", type=click.IntRange(0, 65535), default=7400, show_default=True, help="0 takes a free one."
     )
-    @click.option("--tls-cert", type=PEM, help="Serve with TLS, with this certificate chain.")
-    @click.option("--tls-key", type=PEM, help="Its private key.")
+    @click.option("--tls-cert", type=FILE, help="Serve with TLS, with this certificate chain.")
+    @click.option("--tls-key", type=FILE, help="Its private key.")
     @click.option(
-        "--tls-client-ca", type=PEM, help="Admit only clients with a certificate from this authority."
+        "--tls-client-ca", type=FILE, help="Admit only clients with a certificate from this authority."
     )
     @click.option(
         "--max-queued",

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mirach.cli._inputs import Command, Problems, is_parquet, objects_in
-from mirach.cli.features.options import PATH
+from mirach.cli._inputs import Problems, is_parquet, objects_in
+from mirach.cli._options import PATH, profiles_option, together
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.records import SHAPES, Ad, parse_record
 from mirach_protocol.scalars import ABSENT, to_id
@@ -18,22 +18,19 @@ if TYPE_CHECKING:
 
 _RECORD_FIELDS = {field for shape in SHAPES.values() for field in shape.__struct_fields__}
 
-
-def file_options(command: Command) -> Command:
-    for option in (
-        click.option(
-            "--delivery", type=PATH, help="A log of ads' delivery context.  [default: counted from events]"
-        ),
-        click.option("--profiles", type=PATH, help="A CSV or Parquet table of users."),
-        click.option(
-            "--ads", type=PATH, multiple=True, help="Ad records with features, or a table of id and features."
-        ),
-        click.option(
-            "--events", type=PATH, required=True, help="A CSV or Parquet log with user, time and ad."
-        ),
-    ):
-        command = option(command)
-    return command
+file_options = together(
+    click.option("--events", type=PATH, required=True, help="A CSV or Parquet log with user, time and ad."),
+    click.option(
+        "--ads",
+        type=PATH,
+        multiple=True,
+        help="Ad records with features, or a table of id and features. Repeatable.",
+    ),
+    profiles_option,
+    click.option(
+        "--delivery", type=PATH, help="A log of ads' delivery context.  [default: counted from events]"
+    ),
+)
 
 
 def read_logs(
@@ -90,10 +87,7 @@ def _records(file: Path) -> Iterator[tuple[int, object]]:
         if ad == NO_AD:
             yield number, InvalidInput(f"{id_column} is required")
         else:
-            yield (
-                number,
-                {"id": ad, "features": cells | given if isinstance(given, dict) else given},
-            )
+            yield number, {"id": ad, "features": cells | given if isinstance(given, dict) else given}
 
 
 def _cell(value: object) -> object:

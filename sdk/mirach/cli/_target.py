@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mirach.cli._options import FILE, Decorator
+
 if TYPE_CHECKING:
     from mirach.client import Client
     from mirach_protocol.wire.channels import Tls
 
-PEM = click.Path(exists=True, dir_okay=False)
 
-
-def client_tls_options(flag: str = "tls") -> Callable[[Any], Any]:
+def client_tls_options(flag: str = "tls") -> Decorator:
     """Gives a command one argument, named after the flag: a `Tls`, or None."""
     name = flag.replace("-", "_")
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @click.option(f"--{flag}", is_flag=True, help="Connect with TLS. The next three options imply it.")
-        @click.option(f"--{flag}-ca", type=PEM, help="Trust this authority.  [default: the public ones]")
-        @click.option(f"--{flag}-cert", type=PEM, help="The client certificate, for mutual TLS.")
-        @click.option(f"--{flag}-key", type=PEM, help="Its private key.")
+        @click.option(f"--{flag}-ca", type=FILE, help="Trust this authority.  [default: the public ones]")
+        @click.option(f"--{flag}-cert", type=FILE, help="The client certificate, for mutual TLS.")
+        @click.option(f"--{flag}-key", type=FILE, help="Its private key.")
         @functools.wraps(command)
         def with_tls(**options: Any) -> Any:
             files = [options.pop(f"{name}_{part}") for part in ("ca", "cert", "key")]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from mirach.cli.features.options import log_options
+from mirach.cli._options import log_options, model_option, redis_options, seconds_option
 from mirach_node.towers import STORE_TIMEOUT_S
 
 if TYPE_CHECKING:
@@ -30,6 +30,11 @@ class UserSources:
     @property
     def has_logs(self) -> bool:
         return bool(self.events or self.profiles)
+
+    @property
+    def names_redis(self) -> bool:
+        """On the command line. The environment may name it for every command."""
+        return click.get_current_context().get_parameter_source("redis") is ParameterSource.COMMANDLINE
 
     def store_for(self, model: Any) -> "Store | None":
         """It is opened for the first model, and later ones share it."""
@@ -56,31 +61,21 @@ class UserSources:
 def user_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command `users`."""
 
-    @click.option(
-        "--model",
-        type=click.Path(exists=True, file_okay=False, path_type=Path),
-        help="A bundle from `mirach train`, so that requests may carry `user`.",
-    )
-    @click.option(
-        "--redis", envvar="MIRACH_REDIS", show_envvar=True, metavar="URL", help="Where users' histories are."
-    )
-    @click.option("--redis-prefix", default="mirach:", show_default=True, help="Of every key in Redis.")
-    @click.option(
+    @model_option(help="A bundle from `mirach train`, so that requests may carry `user`.")
+    @redis_options
+    @seconds_option(
         "--store-timeout",
-        type=click.FloatRange(0, 60, min_open=True),
-        default=STORE_TIMEOUT_S,
-        show_default=True,
-        metavar="SECONDS",
-        help="How long to wait for Redis before answering as for an unknown user.",
+        STORE_TIMEOUT_S,
+        "How long to wait for Redis before answering as for an unknown user.",
+        60,
     )
     @log_options
     @functools.wraps(command)
-    def with_users(store_timeout: float, **options: Any) -> Any:
+    def with_users(store_timeout_s: float, **options: Any) -> Any:
         places = [options.pop(name) for name in ("model", "redis", "redis_prefix", "events", "profiles")]
         naming = tuple(options.pop(name) for name in ("user_column", "time_column", "id_column", "time_zone"))
-        users = UserSources(*places, naming, store_timeout)  # type: ignore[call-arg]
-        source = click.get_current_context().get_parameter_source("redis")
-        if source is ParameterSource.COMMANDLINE and users.has_logs:
+        users = UserSources(*places, naming, store_timeout_s)  # type: ignore[call-arg]
+        if users.names_redis and users.has_logs:
             raise click.UsageError(
                 "--events and --profiles take the place of --redis: give one or the other."
             )

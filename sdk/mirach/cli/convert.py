@@ -7,17 +7,18 @@ from typing import Any
 import click
 
 from mirach.adapters import creative_labels, from_meta, from_openrtb
-from mirach.cli._inputs import FILE, Problems, objects_in
+from mirach.cli._inputs import Problems, objects_in
+from mirach.cli._options import FILE_OR_INPUT, spec_option
 from mirach_indexer.heads import says_stop
 from mirach_protocol.adapters.fields import unique_keys
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.spec import read_spec
 
 _DECODE = json.JSONDecoder(object_pairs_hook=unique_keys).decode  # a repeated restriction is not dropped
-_FILES = click.argument("files", nargs=-1, required=True, type=FILE)
+_FILES = click.argument("files", nargs=-1, required=True, type=FILE_OR_INPUT)
 _PLACES = click.option(
     "--places",
-    type=FILE,
+    type=FILE_OR_INPUT,
     help='By Meta\'s keys: {"regions": {"3847": "US-CA"}, "cities": {"2420605": [37.44, -122.14]}}.',
 )
 
@@ -32,8 +33,8 @@ def command() -> None:
 
 @command.command()
 @_FILES
-@click.option("--index", required=True, type=click.Path(exists=True, dir_okay=False), help="The index spec.")
-@click.option("--request", required=True, type=FILE, help="The rest of the request: k and the user.")
+@spec_option()
+@click.option("--request", required=True, type=FILE_OR_INPUT, help="The rest of the request: k and the user.")
 @click.option("--currency", default="USD", show_default=True, help="The currency of the index's bids.")
 @click.option(
     "--rate", "rates", type=(str, float), multiple=True, metavar="CODE WORTH", help="Such as EUR 1.08."
@@ -42,13 +43,15 @@ def command() -> None:
     "--consent", is_flag=True, help="The GDPR and GPP strings were checked, and allow personal data."
 )
 @click.option("--contextual", multiple=True, metavar="ATTRIBUTE", help="One of yours that is not personal.")
-@click.option("--taxonomies", type=FILE, help='By cattax, each category\'s parent: {"7": {"2": "1"}}.')
+@click.option(
+    "--taxonomies", type=FILE_OR_INPUT, help='By cattax, each category\'s parent: {"7": {"2": "1"}}.'
+)
 @click.option("--ignore", multiple=True, metavar="FIELD", help="A non-standard field that restricts nothing.")
 def openrtb(
-    files: list[str], index: str, request: str, rates: Any, taxonomies: str | None, **options: Any
+    files: list[str], spec_file: str, request: str, rates: Any, taxonomies: str | None, **options: Any
 ) -> None:
     """Bid requests to search requests."""
-    declared, base = read_spec(index).attributes, _only_object(request)
+    declared, base = read_spec(spec_file).attributes, _only_object(request)
     options |= {"rates": dict(rates), "taxonomies": _only_object(taxonomies)}
     _convert(files, lambda bid: from_openrtb(bid, base, declared, **options))
 
@@ -108,9 +111,8 @@ def _convert(
             except (InvalidInput, UnicodeError) as error:
                 problems.report(file, line, error)
                 if keeps_stops and isinstance(data, dict) and says_stop(data):
-                    click.echo(
-                        json.dumps(_identity(data) | {"paused": True})
-                    )  # invalid too, but it stops the ad
+                    stop = _identity(data) | {"paused": True}  # invalid too, but it stops the ad
+                    click.echo(json.dumps(stop))
     problems.exit()
 
 

@@ -4,21 +4,16 @@ import click
 from tqdm import tqdm
 
 from mirach.cli._inputs import announce_compiling
-from mirach_kernels.backend import BACKENDS
+from mirach.cli._options import PATH, backend_option
 from mirach_protocol.extras import install_advice
 
 
 @click.command()
-@click.option(
-    "--movielens",
-    "data",
-    type=click.Path(exists=True, path_type=Path),
-    help="MovieLens-100K, as a zip file or a folder.",
-)
+@click.option("--movielens", "data", type=PATH, help="MovieLens-100K, as a zip file or a folder.")
 @click.option(
     "--ads", type=click.IntRange(1, 20_000_000), default=200_000, show_default=True, help="Synthetic ads."
 )
-@click.option("--backend", type=click.Choice(BACKENDS), default="auto", show_default=True)
+@backend_option
 @click.option("--engine-only", is_flag=True, help="Leave out training and serving a model.")
 def command(data: Path | None, ads: int, backend: str, engine_only: bool) -> None:
     """See the engine at work, then train, serve and query a model, on synthetic or real data."""

@@ -1,4 +1,3 @@
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -6,21 +5,19 @@ from typing import Any
 import click
 import msgspec
 
-from mirach.cli._inputs import Problems
+from mirach.cli._inputs import Problems, say
 from mirach.cli._logs import file_options, read_logs
-from mirach_kernels.backend import BACKENDS
-
-_BUNDLE = click.Path(exists=True, file_okay=False, path_type=Path)
+from mirach.cli._options import FOLDER, backend_option, json_option, model_option
 
 
 @click.command()
-@click.option("--model", required=True, type=_BUNDLE, help="A bundle from `mirach train`.")
+@model_option(required=True)
 @file_options
 @click.option(
     "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an .html file with plots."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-@click.option("--against", type=_BUNDLE, multiple=True, help="An earlier bundle to compare with. Repeatable.")
+@json_option(help="Print the figures as JSON.")
+@click.option("--against", type=FOLDER, multiple=True, help="An earlier bundle to compare with. Repeatable.")
 @click.option(
     "--dot-product/--no-dot-product",
     default=True,
@@ -33,7 +30,7 @@ _BUNDLE = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option(
     "--requests", type=click.IntRange(1), default=5000, show_default=True, help="The most clicks to rank."
 )
-@click.option("--backend", type=click.Choice(BACKENDS), default="auto", show_default=True)
+@backend_option
 def command(
     model: Path,
     report: Path | None,
@@ -62,7 +59,7 @@ def command(
         dot_product=dot_product,
         most_requests=requests,
         validation=validation,
-        say=functools.partial(click.echo, err=True),
+        say=say,
     )
     click.echo(msgspec.json.encode(result).decode() if as_json else "\n".join(lines(result)))
     if report:

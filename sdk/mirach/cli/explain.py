@@ -5,16 +5,17 @@ import click
 import msgspec
 
 from mirach.cli._engine import answers, engine_options, open_engine, titled
-from mirach.cli._inputs import FILE, Problems
+from mirach.cli._inputs import Problems
+from mirach.cli._options import FILE_OR_INPUT, json_option
 from mirach_protocol.limits import MAX_ID
 from mirach_protocol.replies import Explanation
 
 
 @click.command()
 @click.argument("ad_id", type=click.IntRange(0, MAX_ID))
-@click.argument("requests", type=FILE)
+@click.argument("requests", type=FILE_OR_INPUT)
 @engine_options
-@click.option("--json", "as_json", is_flag=True, help="One JSON explanation a line.")
+@json_option(help="One JSON explanation a line.")
 def command(ad_id: int, requests: str, as_json: bool, **options: Any) -> None:
     """Say why an ad does or does not serve, for each request in a file."""
     problems = Problems()

@@ -1,17 +1,19 @@
 import gc
 import signal
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
-from mirach.cli._kafka import generation_option, open_topics, seconds_option, spec_option, topic_options
+from mirach.cli._kafka import generation_option, open_topics, topic_options
+from mirach.cli._options import host_option, model_option, seconds_option, spec_option
 
 
 @click.command()
-@spec_option
-@topic_options
-@click.option("--model", "model_folder", type=click.Path(), help="A bundle, in place of the spec's.")
+@spec_option()
+@topic_options()
+@model_option(help="A bundle from `mirach train`, in place of the spec's.")
 @generation_option
 @click.option(
     "--partitions",
@@ -28,10 +30,10 @@ from mirach.cli._kafka import generation_option, open_topics, seconds_option, sp
     "--connect-timeout", 30, "Fail if Kafka has not worked by then. Later outages are waited out."
 )
 @click.option("--port", type=click.IntRange(1, 65535), help="Answer grpc.health checks on this port.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 or :: admits other machines.")
+@host_option
 def command(
     spec_file: str,
-    model_folder: str | None,
+    model: Path | None,
     partitions: int | None,
     session_timeout_s: float,
     accept_partial: bool,
@@ -50,17 +52,17 @@ def command(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt), ExitStack() as ending:
-        spec, model, probes = read_spec(spec_file), None, {}
+        spec, bundle, probes = read_spec(spec_file), None, {}
         if port:
             from mirach.cli._health import health_port
 
             probes["on_ready"] = ending.enter_context(health_port(host, port))
-        if folder := model_folder or spec.model:
+        if folder := model or spec.model:
             from mirach_model.bundle import load_model
 
-            (model := load_model(folder)).prepare_ads()
-        topics = open_topics(model=model.name if model else None, **names)
-        indexer = Indexer(spec, topics, partitions, session_timeout_s, accept_partial, model, **probes)
+            (bundle := load_model(folder)).prepare_ads()
+        topics = open_topics(model=bundle.name if bundle else None, **names)
+        indexer = Indexer(spec, topics, partitions, session_timeout_s, accept_partial, bundle, **probes)
         gc.freeze()  # a full collection would walk the compiler's many objects, and hold up every change
         gc.set_threshold(50_000)  # a batch's objects go when it does
         try:

@@ -7,7 +7,8 @@ import click
 import msgspec
 
 from mirach.cli._engine import answers
-from mirach.cli._inputs import FILE, Problems
+from mirach.cli._inputs import Problems
+from mirach.cli._options import FILE_OR_INPUT, json_option, seconds_option
 from mirach.cli._target import client_tls_options, open_client
 
 if TYPE_CHECKING:
@@ -16,11 +17,10 @@ if TYPE_CHECKING:
 
 _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 _BAR_WIDTH = 40
-_SECONDS = click.FloatRange(0, 86_400, min_open=True)
 
 
 @click.command()
-@click.argument("requests", type=FILE)
+@click.argument("requests", type=FILE_OR_INPUT)
 @click.option(
     "--target", metavar="HOST:PORT", default="127.0.0.1:7400", show_default=True, help="A node or router."
 )
@@ -32,16 +32,8 @@ _SECONDS = click.FloatRange(0, 86_400, min_open=True)
     metavar="PER_SECOND",
     help="Requests a second, in all.",
 )
-@click.option("--duration", "duration_s", type=_SECONDS, default=10, show_default=True, metavar="SECONDS")
-@click.option(
-    "--timeout",
-    "timeout_s",
-    type=_SECONDS,
-    default=1,
-    show_default=True,
-    metavar="SECONDS",
-    help="Each request's deadline.",
-)
+@seconds_option("--duration", 10, "How long to send.")
+@seconds_option("--timeout", 1, "Each request's deadline.")
 @click.option(
     "--processes",
     type=click.IntRange(1, 256),
@@ -57,7 +49,7 @@ _SECONDS = click.FloatRange(0, 86_400, min_open=True)
     help="For each process. A node with --fronts needs several.",
 )
 @client_tls_options()
-@click.option("--json", "as_json", is_flag=True, help="One JSON object, in place of the table.")
+@json_option(help="One JSON object, in place of the table.")
 def command(
     requests: str, target: str, tls: "Tls | None", processes: int, as_json: bool, **shape: Any
 ) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 import yaml
 
-from mirach.cli.features.options import PATH, only_option, samples_option
+from mirach.cli._options import PATH
+from mirach.cli.features.options import only_option, samples_option
 
 
 @click.group(invoke_without_command=True)

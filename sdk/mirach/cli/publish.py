@@ -1,4 +1,3 @@
-import functools
 import sys
 from array import array
 from bisect import bisect_right
@@ -9,26 +8,32 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mirach.cli._inputs import FILE, Problems, is_parquet, objects_in, progress
-from mirach.cli._kafka import seconds_option, spec_option, topic_options
-from mirach_protocol.errors import InvalidInput
+from mirach.cli._inputs import (
+    RECORDS_PER_REPORT,
+    Problems,
+    is_parquet,
+    objects_in,
+    open_parquet,
+    progress,
+    say,
+)
+from mirach.cli._kafka import topic_options
+from mirach.cli._options import FILE_OR_INPUT, seconds_option, spec_option
 
 if TYPE_CHECKING:
     from mirach.publisher import Publisher, PublishReport
 
-_RECORDS_PER_REPORT = 16_384
-
 
 @click.command()
-@click.argument("files", metavar="FILE...", type=FILE, nargs=-1, required=True)
-@spec_option
-@topic_options
+@click.argument("files", metavar="FILE...", type=FILE_OR_INPUT, nargs=-1, required=True)
+@spec_option()
+@topic_options()
 @click.option("--wait", is_flag=True, help="Return only once every ready replica serves the changes.")
 @seconds_option("--timeout", 90, "For Kafka to take a record, and for --wait.")
 def command(
     files: tuple[str, ...], spec_file: str, kafka_properties: str | None, wait: bool, **options: Any
 ) -> None:
-    """Check records and send them to Kafka. A FILE is JSON Lines or Parquet, or - for standard input."""
+    """Check records and send them to Kafka. A FILE is JSON or Parquet, or - for standard input."""
     from confluent_kafka import KafkaException
 
     from mirach.publisher import Publisher
@@ -41,7 +46,7 @@ def command(
             publisher = Publisher(
                 spec_file,
                 properties=properties,
-                on_warning=lambda warning: click.echo(f"Warning: {warning}", err=True),
+                on_warning=lambda warning: say(f"Warning: {warning}"),
                 remembered=sys.maxsize if wait else 0,
                 **options,
             )
@@ -82,7 +87,7 @@ def _publish(
     """Each part's report, and its records' line numbers."""
     records: Iterator[tuple[int, Any]] = _rows_in(file) if is_parquet(file) else objects_in(file)
     with progress(file, "records") as bar:
-        while part := list(islice(records, _RECORDS_PER_REPORT)):
+        while part := list(islice(records, RECORDS_PER_REPORT)):
             report = publisher.publish(record for _, record in part)
             for rejection in report.rejected:
                 problems.report(file, part[rejection.position][0], rejection.reason)
@@ -91,7 +96,7 @@ def _publish(
 
 
 def _wait(publisher: "Publisher", lines: _Lines, problems: Problems) -> None:
-    report = publisher.wait(functools.partial(click.echo, err=True))
+    report = publisher.wait(say)
     for rejection in report.rejected:
         problems.report(*lines.at(rejection.position), rejection.reason)
     served = f"served by {_counted(len(report.replicas), 'replica')}"
@@ -102,16 +107,10 @@ def _wait(publisher: "Publisher", lines: _Lines, problems: Problems) -> None:
 
 
 def _rows_in(file: str) -> Iterator[tuple[int, Any]]:
-    import pyarrow
-    import pyarrow.parquet
-
     from mirach_indexer.columns import table_records
 
-    try:
-        with pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
-            yield from enumerate(chain.from_iterable(map(table_records, parquet.iter_batches(2048))), 1)
-    except (pyarrow.ArrowException, OSError, InvalidInput) as error:
-        raise InvalidInput(f"{file}: {error}") from None
+    with open_parquet(file) as parquet:
+        yield from enumerate(chain.from_iterable(map(table_records, parquet.iter_batches(2048))), 1)
 
 
 def _counted(count: int, noun: str) -> str:

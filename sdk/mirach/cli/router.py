@@ -66,8 +66,8 @@ def command(
 
     if bool(routes_file) == bool(shards) or (routes_file and users.model):
         raise click.UsageError("Give either --routes, or --shard with --model if there is one.")
-    if shards and users.has_logs and not users.model:
-        raise click.UsageError("--events and --profiles need --model.")
+    if shards and (users.has_logs or users.names_redis) and not users.model:
+        raise click.UsageError("--events, --profiles and --redis need --model.")
     wait_for_signal = stop_on_signals()
     with telemetry.start("mirach-router"), ExitStack() as ending:
         meters, routes = Meters(), Routes(node_tls, open_towers, listener.max_queued)

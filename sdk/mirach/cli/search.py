@@ -4,14 +4,15 @@ import click
 import msgspec
 
 from mirach.cli._engine import answers, engine_options, open_engine, titled
-from mirach.cli._inputs import FILE, Problems
+from mirach.cli._inputs import Problems
+from mirach.cli._options import FILE_OR_INPUT, json_option
 from mirach_protocol.replies import Reply
 
 
 @click.command()
-@click.argument("requests", type=FILE)
+@click.argument("requests", type=FILE_OR_INPUT)
 @engine_options
-@click.option("--json", "as_json", is_flag=True, help="One JSON reply a line, in place of tables.")
+@json_option(help="One JSON reply a line, in place of tables.")
 def command(requests: str, as_json: bool, **options: Any) -> None:
     """Answer the requests in a JSON Lines file, or on standard input if it is -."""
     problems = Problems()

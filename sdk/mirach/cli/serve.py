@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from mirach.cli._inputs import Problems, index_options, load, open_index
+from mirach.cli._engine import index_options, open_index
+from mirach.cli._inputs import Problems, load
 from mirach.cli._kafka import feed_options, open_feed
 from mirach.cli._listening import listener_options, status_option, stop_on_signals
-from mirach.cli._users import UserSources, user_options
+from mirach.cli._users import UserSources
 
 if TYPE_CHECKING:
     from mirach_node.serving.server import Listener
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 @click.command()
 @index_options
-@user_options
 @click.option("--allow-apply", is_flag=True, help="Let callers change ads. Never with --kafka.")
 @click.option(
     "--fronts",

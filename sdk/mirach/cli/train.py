@@ -1,13 +1,12 @@
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mirach.cli._inputs import Problems
+from mirach.cli._inputs import Problems, say
 from mirach.cli._logs import file_options, read_logs
-from mirach.cli.features.options import PATH
+from mirach.cli._options import PATH, column_option, naming_options
 from mirach_model.settings import Recipe, Settings
 
 
@@ -26,24 +25,33 @@ def _setting(name: str, text: str) -> Any:
     "--features", "definitions", type=PATH, multiple=True, help="Your own user features. Repeatable."
 )
 @click.option("--text-encoder", metavar="NAME|FOLDER", help="A sentence encoder for the ads' text.")
-@click.option("--user-column", default="user", show_default=True)
-@click.option("--time-column", default="time", show_default=True)
-@click.option("--ad-column", default="ad", show_default=True)
-@click.option("--id-column", default="id", show_default=True, help="The events' own ids, if they have any.")
-@click.option("--action-column", help="Says what each event is.  [default: action]")
-@click.option("--click-column", help="Says whether each impression was clicked.  [default: clicked]")
-@click.option("--surface-column", help="Says where each event was.  [default: surface]")
-@click.option("--teacher-column", help="A ranker's probability of a click, to distil.")
+@naming_options
+@column_option("ad", "The ad's id in the index.")
+@click.option("--action-column", metavar="NAME", help="Says what each event is.  [default: action]")
 @click.option(
-    "--click", "clicks", multiple=True, default=["click"], show_default=True, help="An action. Repeatable."
+    "--click-column", metavar="NAME", help="Says whether each impression was clicked.  [default: clicked]"
+)
+@click.option("--surface-column", metavar="NAME", help="Says where each event was.  [default: surface]")
+@click.option("--teacher-column", metavar="NAME", help="A ranker's probability of a click, to distil.")
+@click.option(
+    "--click",
+    "clicks",
+    multiple=True,
+    default=["click"],
+    show_default=True,
+    help="An action that is a click. Repeatable.",
 )
 @click.option(
-    "--impression", "impressions", multiple=True, default=["impression"], show_default=True, help="Likewise."
+    "--impression",
+    "impressions",
+    multiple=True,
+    default=["impression"],
+    show_default=True,
+    help="An action that is an impression. Repeatable.",
 )
 @click.option(
     "--request-field", "request_fields", multiple=True, help="A column that requests carry. Repeatable."
 )
-@click.option("--time-zone", help="Of times that have no offset, such as UTC or Europe/Paris.")
 @click.option(
     "--repeats/--no-repeats", default=True, show_default=True, help="Whether users click an ad again."
 )
@@ -71,7 +79,13 @@ def _setting(name: str, text: str) -> Any:
 @_setting("balance", "Weight of the term that keeps every expert in use.")
 @_setting("distillation", "Weight of the ranker's score, against the label.")
 @_setting("seed", "The same seed, data and machine give the same bundle.")
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
+@click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    default="auto",
+    show_default=True,
+    help="auto takes a GPU if there is one.",
+)
 def command(
     events: Path,
     ads: Sequence[Path],
@@ -101,7 +115,7 @@ def command(
         if faults:
             raise InvalidInput("\n".join(map(str, faults)))
         logs = logs._replace(features=configs)
-    recipe, say = Recipe(**options), functools.partial(click.echo, err=True)
+    recipe = Recipe(**options)
     try:
         is_writer = train(logs, out, recipe, settings, name=name, device=device, overwrite=overwrite, say=say)
     except OSError as error:

@@ -1,6 +1,5 @@
 """The commands that put users' records in Redis, and erase them."""
 
-import functools
 import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,14 +7,15 @@ from typing import Any
 
 import click
 
-from mirach.cli.features.options import FILE, retention_option, with_naming, with_store
+from mirach.cli._inputs import say
+from mirach.cli._options import broker_options
+from mirach.cli.features.options import retention_option, with_naming, with_store
 from mirach.cli.features.printing import finish
 
 
 @click.command()
-@click.option("--kafka", "brokers", required=True, metavar="HOST:PORT[,...]")
-@click.option("--kafka-properties", type=FILE, help="Client settings, such as SASL and TLS.")
-@click.option("--topic", required=True)
+@broker_options()
+@click.option("--topic", required=True, metavar="NAME", help="Where users' records are published.")
 @click.option(
     "--group", default="mirach-features", show_default=True, help="Feeds in a group share the topic."
 )
@@ -24,7 +24,7 @@ from mirach.cli.features.printing import finish
 @with_store
 def feed(
     brokers: str,
-    kafka_properties: Path | None,
+    kafka_properties: str | None,
     topic: str,
     group: str,
     until_caught_up: bool,
@@ -36,7 +36,7 @@ def feed(
 
     cluster, target = Cluster.from_file(brokers, kafka_properties), store()
     target.revision()  # a wrong address should be told now, not at the first record
-    running = Feed(cluster, topic, target, group, functools.partial(click.echo, err=True))
+    running = Feed(cluster, topic, target, group, say)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: running.stop())
     click.echo(f"feeding from {topic}", err=True)

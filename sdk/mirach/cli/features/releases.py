@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
+from mirach.cli._options import PATH
 from mirach.cli.features.choice import definitions_in
-from mirach.cli.features.options import PATH, only_option, open_registry, samples_option, with_store
+from mirach.cli.features.options import only_option, open_registry, samples_option, with_store
 from mirach.cli.features.printing import finish, print_table
 
 

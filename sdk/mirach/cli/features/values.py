@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
+from mirach.cli._options import PATH
 from mirach.cli.features.choice import chosen_configs
-from mirach.cli.features.options import PATH, model_option, only_option, with_naming, with_store
+from mirach.cli.features.options import only_option, pinned_option, with_naming, with_store
 from mirach.cli.features.printing import finish
 
 
@@ -16,7 +17,7 @@ from mirach.cli.features.printing import finish
 @click.argument("user")
 @click.option("--field", "fields", multiple=True, metavar="NAME=VALUE", help="Of the request. Repeatable.")
 @click.option("--now", help="RFC 3339 or Unix seconds. By default the clock's time.")
-@model_option
+@pinned_option
 @only_option
 @with_store
 def read(
@@ -46,7 +47,7 @@ def read(
 @click.option(
     "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help=".parquet or .csv"
 )
-@model_option
+@pinned_option
 @only_option
 @with_naming
 @with_store

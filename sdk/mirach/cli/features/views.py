@@ -5,14 +5,15 @@ from pathlib import Path
 
 import click
 
+from mirach.cli._options import PATH, json_option
 from mirach.cli.features.choice import chosen_configs
-from mirach.cli.features.options import PATH, model_option, only_option, open_registry, with_store
+from mirach.cli.features.options import only_option, open_registry, pinned_option, with_store
 from mirach.cli.features.printing import finish, print_table
 
 
 @click.command("list")
 @click.argument("names", nargs=-1)
-@click.option("--json", "as_json", is_flag=True, help="One config a line.")
+@json_option(help="One config a line.")
 @with_store
 def list_features(names: Sequence[str], as_json: bool, store: Callable) -> None:
     """Show the live features and who pins them. With NAMES, their earlier versions too."""
@@ -30,7 +31,7 @@ def list_features(names: Sequence[str], as_json: bool, store: Callable) -> None:
 
 @click.command()
 @click.argument("paths", nargs=-1, type=PATH)
-@model_option
+@pinned_option
 @only_option
 @click.option("--dot", is_flag=True, help="For Graphviz: pipe it to `dot -Tsvg`.")
 @with_store
