@@ -14,7 +14,9 @@ def draw(title: str, ms_by_share: dict[float, dict[str, float]]) -> None:
     axes = figure.subplots()
     for place, (name, colour) in enumerate(zip(ms_by_share[shares[0]], _COLOURS, strict=True)):
         places = [group + 0.28 * (place - 1) for group in range(len(shares))]
-        bars = axes.bar(places, [ms_by_share[share][name] for share in shares], 0.26, label=name, color=colour)
+        bars = axes.bar(
+            places, [ms_by_share[share][name] for share in shares], 0.26, label=name, color=colour
+        )
         axes.bar_label(bars, fmt="{:.1f}", fontsize=9)
     axes.set_xticks(range(len(shares)), [f"{share:.0%} eligible" for share in shares])
     axes.set(title=title, ylabel="median ms; less is better")
