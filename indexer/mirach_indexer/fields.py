@@ -23,7 +23,7 @@ def pack(given: object, place: str) -> bytes:
         fields = _converted(plain(given), place)
     for name, value in fields.items():
         if not _is_finite(value):
-            raise InvalidInput(f"{place}.{name}: holds NaN or infinity")
+            raise InvalidInput(f"{_field(place, name)}: holds NaN or infinity")
     try:
         packed = _encode(fields)
     except (OverflowError, UnicodeError):
@@ -42,8 +42,13 @@ def _converted(given: object, place: str) -> dict[str, Any]:
             fields[name] = msgspec.convert(value, _Value)
         except MISFITS:
             wanted = "a number, text, a boolean or a list of those"
-            raise InvalidInput(f"{place}.{name}: expected {wanted}, got {shown(value)}") from None
+            raise InvalidInput(f"{_field(place, name)}: expected {wanted}, got {shown(value)}") from None
     return fields
+
+
+def _field(place: str, name: str) -> str:
+    """A reason is stored, sent and printed, and a name may be any text."""
+    return f"{place}.{name}" if len(name) <= 60 and name.isprintable() else f"{place}[{shown(name)}]"
 
 
 def _is_finite(value: object) -> bool:

@@ -12,7 +12,7 @@ from mirach_protocol.replies import WithoutHistory
 from mirach_protocol.scalars import to_choice, to_floor, to_id, to_time_us
 from mirach_protocol.schedules import to_zone_name
 from mirach_protocol.shapes import MISFITS, plain, to_shape
-from mirach_protocol.users import User, parse_user
+from mirach_protocol.users import User, check_feature_sizes, parse_user
 from mirach_protocol.vectors import expert_matrix, vector_bytes
 
 RANKINGS = ("ecpm", "relevance")
@@ -153,6 +153,10 @@ def _check_sizes(request: _Request) -> None:
         parts += request.paths.values()
         held = (values for part in parts for values in (part.attributes or {}).values())
         _within(sum(map(_count, held)), limits.MAX_VALUES, "attribute values")
+    if (request.user or request.paths) and (
+        features := [part.user.features for part in parts if part.user and part.user.features]
+    ):
+        check_feature_sizes(features)
     if lists := [ids for part in parts if part.exclude for ids in msgspec.structs.astuple(part.exclude)]:
         _within(sum(map(_count, lists)), limits.MAX_EXCLUDED_IDS, "excluded ids")
 

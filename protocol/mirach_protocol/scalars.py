@@ -75,6 +75,10 @@ def to_time_us(value: object, place: str) -> int:
     )
 
 
+def to_datetime(time_us: int) -> datetime:
+    """The nearest one within the calendar."""
+    return EPOCH + timedelta(microseconds=min(max(time_us, YEAR_1_S * 10**6), YEAR_10000_S * 10**6 - 1))
+
+
 def time_text(time_us: int) -> str:
-    within_calendar = min(max(time_us, YEAR_1_S * 10**6), YEAR_10000_S * 10**6 - 1)
-    return (EPOCH + timedelta(microseconds=within_calendar)).isoformat().replace("+00:00", "Z")
+    return to_datetime(time_us).isoformat().replace("+00:00", "Z")

@@ -1,7 +1,7 @@
 """A request's `user`, which a model turns into experts. No error here quotes a value."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -19,10 +19,21 @@ class User(msgspec.Struct):
     deadline: float = math.inf  # of its call, by time.monotonic()
 
 
+def check_feature_sizes(all_features: Sequence[Mapping[str, Any]]) -> None:
+    """Of a request and its paths together."""
+    if (count := sum(map(len, all_features))) > limits.MAX_VALUES:
+        raise InvalidInput(f"user.features: {count:,} values; the limit is {limits.MAX_VALUES:,}")
+    texts = [each for held in all_features for each in (*held, *held.values()) if isinstance(each, str)]
+    try:
+        is_short = sum(map(len, texts)) <= limits.MAX_VALUES_BYTES  # before any of it is copied
+        if not (is_short and len("".join(texts).encode()) <= limits.MAX_VALUES_BYTES):
+            raise InvalidInput(f"user.features: too long; the limit is {limits.MAX_VALUES_BYTES >> 20} MiB")
+    except UnicodeError:
+        raise InvalidInput("user.features: holds invalid Unicode") from None
+
+
 def parse_user(given_id: object, features: Mapping[str, Any] | None) -> User:
     present = {name: value for name, value in (features or {}).items() if value is not None}
-    if len(present) > limits.MAX_VALUES:
-        raise InvalidInput(f"user.features: {len(present):,} values; the limit is {limits.MAX_VALUES:,}")
     user_id = None if given_id is None else to_user(given_id, "user.id")
     return User(user_id, {name: _feature(name, value) for name, value in present.items()})
 

@@ -3,13 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
-from datetime import timedelta
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from mirach_protocol.replies import WithoutHistory
 from mirach_protocol.requests import Experts, Path
-from mirach_protocol.scalars import EPOCH
+from mirach_protocol.scalars import to_datetime
 from mirach_protocol.users import User
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ def _key(path: Path) -> tuple:
 
 
 def _row(path: Path, user: User) -> dict[str, Any]:
-    now = None if path.now_us is None else EPOCH + timedelta(microseconds=path.now_us)
+    now = None if path.now_us is None else to_datetime(path.now_us)
     if not path.withheld:
         return {"user": user.id, "fields": user.features, "now": now}
     # A withheld fact may be stored or sent under another name, so only what the request still uses is kept.

@@ -142,12 +142,42 @@ def test_a_store_that_hangs_costs_the_history_and_not_the_answer(cluster, bundle
         ({"features": {"age": ["secret"]}}, r"user.features\['age'\]: expected one finite number"),
         ({"features": {"age": float("nan")}}, r"user.features\['age'\]: expected one finite number"),
         ({"features": dict.fromkeys(map(str, range(10_001)), 1)}, "10,001 values; the limit is 10,000"),
+        ({"features": {"age": "secret" * 2**20}}, "user.features: too long; the limit is 4 MiB"),
+        ({"features": {"age": "secret\ud800"}}, "user.features: holds invalid Unicode"),
     ],
 )
 def test_a_bad_user_is_refused_without_being_quoted(index, user, cause):
     with pytest.raises(InvalidRequest, match=cause) as refusal:
         index.search(KNOWN | {"user": user})
     assert "secret" not in str(refusal.value)
+
+
+def test_the_limit_on_features_covers_all_paths(index):
+    path = {"user": {"features": dict.fromkeys(map(str, range(6000)), 1)}}
+    with pytest.raises(InvalidRequest, match="12,000 values; the limit is 10,000"):
+        index.search(KNOWN | {"paths": {"a": path, "b": path}})
+
+
+@pytest.mark.parametrize("now", ["9999-12-31T23:59:59-23:00", "0001-01-01T00:00:00+23:00"])
+def test_a_time_at_the_calendars_edge_is_answered(index, now):
+    assert len(index.search(KNOWN | {"now": now}).ids) == 10
+
+
+@pytest.mark.parametrize("name", ["\ud800", "a\nb", "x" * 10**6], ids=["surrogate", "newline", "long"])
+def test_features_apply_through_grpc_and_a_bad_name_spoils_no_call_or_swap(cluster, bundles, name):
+    served, own = indexed(bundles[0], []), indexed(bundles[0], [])
+    records = [
+        *ADS,
+        {"type": "delivery", "id": 7, "context": {"impressions_1h": 900, "clicks_1h": np.int64(1)}},
+        ADS[0] | {"features": {name: float("nan")}},
+        {"type": "delivery", "id": 8, "context": {name: {"nested": 1}}},
+    ]
+    report = cluster.client(cluster.router([cluster.node(served)])).apply(records)
+    assert report == own.apply(records)
+    assert [each.reason.isprintable() and len(each.reason) < 200 for each in report.rejected] == [True] * 2
+    assert served.search_many(REQUESTS) == own.search_many(REQUESTS)
+    served.swap_model(bundles[1])
+    assert len(served) == len(ADS)
 
 
 def test_experts_of_another_model_are_refused(cluster, bundles, index):
