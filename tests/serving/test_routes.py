@@ -1,7 +1,9 @@
 """A router that follows a routes file: shares, standbys, resharding, and files that are bad."""
 
 import shutil
+import threading
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -82,6 +84,38 @@ def test_a_route_that_hangs_leaves_time_for_another(cluster, file):
     assert (client.search(REQUEST, timeout_s=1.6).ids, held.sizes) == (GREEN, [1])
 
 
+def test_tight_calls_leave_a_frozen_route_and_return_when_it_thaws(cluster, file):
+    held, thawed = Held(small_index()), threading.Event()
+    blue, spare = cluster.node(held.index), cluster.node(small_index(GREEN))
+    routes = route("blue", [blue]), route("spare", [spare], share=0)
+    client, stats = cluster.client(cluster.following(write_routes(file, *routes))), blue.node.stats
+    wait_until(lambda: len(ready_routes(client)) == 2)
+    blue.node.stats = lambda deadline: thawed.wait() and stats(deadline)
+    cluster.callback(thaw := lambda: (held.release(), thawed.set()))
+
+    def tight():
+        with suppress(ServiceError):
+            return client.search(REQUEST, timeout_s=0.1).ids
+
+    wait_until(lambda: tight() == GREEN, 5, "the standby")
+    thaw()
+    wait_until(lambda: tight() == BLUE, 5, "the first route")
+
+
+def test_traffic_does_not_move_to_a_standby_that_has_fallen_behind(cluster, file):
+    feed = StatedFeed(0.2)
+    blue, green = cluster.node(small_index(), StatedFeed(0.2)), cluster.node(small_index(GREEN), feed)
+    write_routes(file, route("blue", [blue]), route("green", [green], share=0))
+    client = cluster.client(cluster.following(file))
+    wait_until(lambda: len(ready_routes(client)) == 2)
+    feed.stale_s = 50.0  # so it may hold ads that blue has long paused
+    write_routes(file, route("blue", [blue], share=0), route("green", [green]))
+    wait_until(lambda: [each.share for each in client.stats().routes] == [0, 1])
+    assert set(answers(client)) == {tuple(BLUE)}
+    feed.stale_s = 0.2
+    wait_until(lambda: set(answers(client)) == {tuple(GREEN)})
+
+
 def test_a_removed_route_finishes_its_requests(cluster, file):
     held = Held(small_index())
     router = cluster.following(write_routes(file, route("blue", [cluster.node(held.index)])))
@@ -122,6 +156,28 @@ def test_a_write_reaches_every_route(cluster, file):
     wait_until(lambda: len(ready_routes(client)) == 2)
     assert client.apply([{"id": 3, "deleted": True}]).applied == 1
     assert [index.search(REQUEST).ids for index in indexes] == [[2, 1]] * 2
+
+
+def test_a_write_reports_what_any_route_rejected(cluster, file):
+    indexes = small_index(), small_index()
+    for index, name in zip(indexes, "ab", strict=True):
+        index.declare({name: "string"})
+    routes = (route(at, [cluster.node(index)]) for at, index in enumerate(indexes))
+    client = cluster.client(cluster.following(write_routes(file, *routes)))
+    wait_until(lambda: len(ready_routes(client)) == 2)
+    names = enumerate(["a", "country", "b"], 1)
+    report = client.apply(
+        {"id": at, "targeting": f"exists({name})", "embedding": [1, 0]} for at, name in names
+    )
+    assert (report.applied, report.stale, [each.position for each in report.rejected]) == (1, 0, [0, 2])
+
+
+def test_a_write_is_refused_while_a_route_with_a_bad_bundle_would_miss_it(cluster, file):
+    routes = route("blue", [cluster.node(small_index())]), route("green", [cluster.node(small_index())])
+    client = cluster.client(cluster.following(write_routes(file, routes[0], routes[1] | {"model": "absent"})))
+    with pytest.raises(ServiceError, match="UNAVAILABLE: route green: apply needs every route"):
+        client.apply([{"id": 3, "deleted": True}])
+    assert len(client) == 3
 
 
 @pytest.mark.parametrize(

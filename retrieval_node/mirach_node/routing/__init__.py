@@ -1,5 +1,6 @@
 """The router: shards behind one address.
 
-`routes` follows the file, and `choice` gives each request a `route`. Within one, `replicas` picks, `fanout`
-asks, and `merge` joins.
+Among routes, `routes` follows the file, `admission` says which have caught up, `choice` orders them for a
+request, and `failover` tries them. Within a `route`, `translation` runs the towers, `replicas` picks,
+`fanout` asks, and `merge` joins.
 """

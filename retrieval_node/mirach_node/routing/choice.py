@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from enum import IntEnum
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -21,13 +22,22 @@ class Entry(NamedTuple):
     is_listed: bool = True  # one that has left the file serves until another can
 
 
-def standing(entry: Entry) -> int:
-    """Lower goes first: ready with a share, on standby, or unlisted; then catching up; then the rest."""
+class Standing(IntEnum):
+    """Lower goes first. The first three are ready."""
+
+    SHARING = 0
+    STANDBY = 1
+    UNLISTED = 2
+    BEHIND = 3
+    DOWN = 4
+
+
+def standing(entry: Entry) -> Standing:
     if not entry.route.is_whole():
-        return 4
+        return Standing.DOWN
     if not entry.route.has_caught_up:
-        return 3
-    return 0 if entry.share else 1 if entry.is_listed else 2
+        return Standing.BEHIND
+    return Standing.SHARING if entry.share else Standing.STANDBY if entry.is_listed else Standing.UNLISTED
 
 
 def order(entries: Sequence[Entry], request: bytes) -> list[Entry]:
@@ -50,7 +60,7 @@ def order(entries: Sequence[Entry], request: bytes) -> list[Entry]:
 def _distance(entry: Entry, user: object) -> float:
     """Exponential, at the rate of its share, so each route is the nearest for just its share of the users."""
     if not entry.share:
-        return 0
+        return math.inf
     if user is None:
         return random.expovariate(entry.share)
     digest = blake2b(f"{entry.route.name}\n{user}".encode(), digest_size=6).digest()

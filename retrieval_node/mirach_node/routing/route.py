@@ -26,7 +26,7 @@ from mirach_protocol.wire.replies import Outcome
 from mirach_protocol.wire.schema import raw
 
 _RESOLVE_INTERVAL_S, _RESOLVE_AGAIN_S = 2.0, 0.5  # the second while a shard is missing
-_LONGEST_READ_S, _PROBE_TIMEOUT_S = 30.0, 1.0
+_LONGEST_READ_S, _PROBE_TIMEOUT_S, _SILENCE_S = 30.0, 1.0, 0.25
 _PARTIAL_SHARE = 0.8  # of the time left, after which a request that allows it goes without a shard
 _PASSED_ON = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.DEADLINE_EXCEEDED)
 _partial_replies = metrics.get_meter("mirach").create_counter(
@@ -41,7 +41,7 @@ class Route:
         self.identity: tuple = name, shards, self.model
         self._layout = Layout(shards, tls, self.model)
         self.shards, self.ready_counts = self._layout.groups, self._layout.ready_counts
-        self.has_caught_up = self._was_whole = False
+        self.has_caught_up = self.has_timed_out = self._was_whole = False
         self._closed, addresses = threading.Event(), self.addresses()
         if twice := {address for address in addresses if addresses.count(address) > 1}:
             self.close()
@@ -70,6 +70,13 @@ class Route:
             return max(replica.stats(_PROBE_TIMEOUT_S).staleness_s or 0 for replica in ready)
         except (grpc.RpcError, ValueError):  # none is left, or its channel has just been closed
             return math.inf
+
+    def answers(self) -> bool:
+        """Whether every shard does at once. A frozen node keeps its connection, and looks healthy."""
+        try:
+            return bool(self.ask_all("Stats", b"", time.monotonic() + _SILENCE_S))
+        except (ServiceError, ValueError):  # the second if a channel has just been closed
+            return False
 
     def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
         if self.translator is None:

@@ -1,4 +1,4 @@
-"""An `Answerer` that gives each request whole to one route, and to the next if that one cannot answer."""
+"""The `Answerer` that stands before all routes."""
 
 import threading
 import time
@@ -11,8 +11,9 @@ from grpc import StatusCode
 from opentelemetry import metrics
 
 from mirach_node.routing import writes
-from mirach_node.routing.choice import Entry, order, standing
+from mirach_node.routing.choice import Entry, standing
 from mirach_node.routing.explaining import count_ahead, explain
+from mirach_node.routing.failover import ask_in_turn
 from mirach_node.routing.route import Route
 from mirach_node.routing.routes import Routes
 from mirach_node.serving.meters import Meters
@@ -23,7 +24,6 @@ from mirach_protocol.wire.requests import read
 
 Result = TypeVar("Result")
 _STATS_WAIT_S = 2.0  # for each of several routes, so that one that hangs does not hide the others
-_SHORTEST_TURN_S = 0.5
 _routed = metrics.get_meter("mirach").create_counter(
     "mirach.router.routed", "{request}", "Searches given to each route, while there are several"
 )
@@ -49,18 +49,18 @@ class Router:
         try:
             if len(entries := self._usable()) == 1:
                 return entries[0].route.search(requests, deadline)
-            return _spread(entries, requests, deadline)
+            return ask_in_turn(entries, requests, deadline, _counted_search)
         finally:
             self._routes.calls.discard(token)
             self._places.release()
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
         request = read("ExplainRequest", data).request
-        return self._first(request, deadline, lambda route, until: explain(route, data, until))
+        return self._ask_one(request, deadline, lambda route, _, until: [explain(route, data, until)])
 
     def count_ahead(self, data: bytes, deadline: float) -> int:
         request = read("CountAheadRequest", data).request
-        return self._first(request, deadline, lambda route, until: count_ahead(route, data, until))
+        return self._ask_one(request, deadline, lambda route, _, until: [count_ahead(route, data, until)])
 
     def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
         with self._entries() as entries:
@@ -96,11 +96,14 @@ class Router:
             )
         with self._writing, self._entries() as entries:  # the lock lets replicas see one order
             # A standby that missed a write would serve it wrongly later. Routes may share their nodes.
+            for each in self._routes.unusable:
+                advice = "apply needs every route to be usable"
+                raise ServiceError(StatusCode.UNAVAILABLE, f"route {each.name}: {advice}")
             routes = {frozenset(entry.route.addresses()): entry.route for entry in entries}.values()
             for route in routes:
                 writes.require_every_replica(route.shards)
             reports = [writes.apply(route.shards, records, deadline) for route in routes]
-        return max(reports, key=lambda report: len(report.rejected))
+        return writes.joined(reports)
 
     def close(self) -> None:
         self._routes.close()
@@ -118,16 +121,14 @@ class Router:
         finally:
             self._routes.calls.discard(token)
 
-    def _first(self, request: bytes, deadline: float, ask: Callable[[Route, float], Result]) -> Result:
+    def _ask_one(
+        self, request: bytes, deadline: float, ask: Callable[[Route, list[bytes], float], list[Result]]
+    ) -> Result:
         with self._entries() as entries:
-            rest, errors = order(entries, request), []
-            while rest:
-                try:
-                    return ask(rest[0].route, _end_of_turn(rest[1:], deadline))
-                except ServiceError as error:
-                    errors.append(error)
-                    rest = _still_worth_trying(rest[1:], error, deadline)
-            raise errors[0]
+            (outcome,) = ask_in_turn(entries, [request], deadline, ask)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def _summary(self, problems: list[tuple[str, str | None]]) -> str:
         problems = problems + [(each.name, problem) for each, problem in self._routes.unusable.items()]
@@ -143,42 +144,9 @@ class Router:
         ]
 
 
-def _spread(entries: list[Entry], requests: Sequence[bytes], deadline: float) -> list[Outcome]:
-    """A request that no route answers fails with its first route's error."""
-    outcomes: dict[int, Outcome] = {}
-    untried = {at: order(entries, data) for at, data in enumerate(requests)}
-    while untried:
-        route = next(iter(untried.values()))[0].route
-        group = [at for at, rest in untried.items() if rest[0].route is route]
-        until = max(_end_of_turn(untried[at][1:], deadline) for at in group)
-        _routed.add(len(group), {"route": route.name})
-        try:
-            answers = route.search([requests[at] for at in group], until)
-        except ServiceError as error:
-            answers = [error] * len(group)
-        for at, answer in zip(group, answers, strict=True):
-            if isinstance(answer, bytes) or at not in outcomes:
-                outcomes[at] = answer
-            rest = untried.pop(at)[1:]
-            if isinstance(answer, ServiceError) and (rest := _still_worth_trying(rest, answer, deadline)):
-                untried[at] = rest
-    return [outcomes[at] for at in range(len(requests))]
-
-
-def _end_of_turn(rest: list[Entry], deadline: float) -> float:
-    """A route that hangs must leave time for the next. A tight deadline is worth more whole."""
-    now = time.monotonic()
-    if deadline - now > 2 * _SHORTEST_TURN_S and any(entry.route.is_whole() for entry in rest):
-        return (now + deadline) / 2
-    return deadline
-
-
-def _still_worth_trying(rest: list[Entry], error: ServiceError, deadline: float) -> list[Entry]:
-    if time.monotonic() >= deadline:
-        return []
-    if error.code is StatusCode.RESOURCE_EXHAUSTED:  # a busy route is still ready, so standbys stay out
-        return [entry for entry in rest if standing(entry) == 0]
-    return rest
+def _counted_search(route: Route, requests: list[bytes], deadline: float) -> list[Outcome]:
+    _routed.add(len(requests), {"route": route.name})
+    return route.search(requests, deadline)
 
 
 def _line(entry: Entry, stats: ServerStats) -> RouteStats:

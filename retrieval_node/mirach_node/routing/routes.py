@@ -1,4 +1,4 @@
-"""The routes in force: taking a new list, admitting a route that has caught up, and retiring an old one."""
+"""The routes in force: taking a new list with its bundles, and retiring a route that has left it."""
 
 import logging
 import threading
@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from mirach_node.routing.choice import Entry, standing
+from mirach_node.routing.admission import admit, review
+from mirach_node.routing.choice import Entry, Standing, standing
 from mirach_node.routing.route import Route
 from mirach_node.routing.settings import RouteSettings, read_routes
 from mirach_node.routing.translation import Translator
@@ -16,7 +17,6 @@ from mirach_protocol.errors import InvalidInput
 from mirach_protocol.wire.channels import Tls
 
 _INTERVAL_S = 0.1
-_CAUGHT_UP_S = 2.0  # behind the freshest route; a feed's staleness swings by its heartbeat
 _log = logging.getLogger("mirach.router")
 
 
@@ -56,6 +56,7 @@ class Routes:
         faults = self._load({each.model for each in settings if each.model})
         unusable = {each: faults[each.model] for each in settings if each.model in faults}
         listed = list[Entry]()
+        review([entry.route for entry in self.entries])
         with self._lock:
             known = {entry.route.identity: entry.route for entry in self.entries}
             with ExitStack() as opened:
@@ -98,18 +99,17 @@ class Routes:
 
     def _keep_tending(self) -> None:
         while not self._closed.wait(_INTERVAL_S):
-            _admit([entry.route for entry in self.entries])
+            admit([entry.route for entry in self.entries])
             with self._lock:
                 self._retire()
 
     def _retire(self) -> None:
         """An unlisted route goes once a listed one is ready, or once it is down and another is not."""
-        best = min((standing(entry) for entry in self.entries if entry.is_listed), default=4)
-        best_of_all = min(map(standing, self.entries), default=4)
+        best = min(map(standing, self.entries), default=Standing.DOWN)
         leaving = [
             entry
             for entry in self.entries
-            if not entry.is_listed and (best < 2 or (standing(entry) == 4 and best_of_all < 4))
+            if not entry.is_listed and (best < Standing.UNLISTED or best < standing(entry) == Standing.DOWN)
         ]
         if leaving:
             self.entries = [entry for entry in self.entries if entry not in leaving]
@@ -119,17 +119,3 @@ class Routes:
         for route in [route for route, calls in self._closing.items() if calls.isdisjoint(self.calls.copy())]:
             del self._closing[route]
             route.close()
-
-
-def _admit(routes: list[Route]) -> None:
-    """A node may be ready while a minute behind, and moving to it would bring paused ads back."""
-    whole = [route for route in routes if route.is_whole()]
-    for route in routes:
-        route.has_caught_up &= route in whole
-    if all(route.has_caught_up for route in whole):
-        return
-    staleness_s = {route: route.staleness_s() if len(whole) > 1 else 0 for route in whole}
-    for route, own_s in staleness_s.items():
-        if not route.has_caught_up and own_s < min(staleness_s.values()) + _CAUGHT_UP_S:
-            route.has_caught_up = True
-            _log.info("route %s is ready", route.name)

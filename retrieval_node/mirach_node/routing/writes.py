@@ -52,6 +52,14 @@ def apply(shards: Sequence[Replicas], records: list[Any], deadline: float) -> Ap
     return report
 
 
+def joined(reports: Sequence[ApplyReport]) -> ApplyReport:
+    """Of several routes on the same records. Each has its own spec and model, so any may reject one."""
+    rejected = {each.position: each for report in reversed(reports) for each in report.rejected}
+    taken = reports[0].applied + reports[0].stale + len(reports[0].rejected) - len(rejected)
+    applied = min(taken, max(report.applied for report in reports))
+    return ApplyReport(applied, taken - applied, [rejected[position] for position in sorted(rejected)])
+
+
 def locate(shards: Sequence[Replicas], ad_ids: list[int], deadline: float) -> list[list[KnownAd]]:
     """By shard, what any of its replicas knows."""
     require_every_replica(shards)
