@@ -219,3 +219,13 @@ def test_unusable_tls_files_are_named(tmp_path):
     ):
         with pytest.raises(InvalidInput, match=cause):
             tls.for_server()
+
+
+def test_a_search_is_refused_if_its_feed_withdraws_while_it_waits(cluster):
+    held, feed = Held(small_index()), StatedFeed(0.1)
+    call = cluster.methods(cluster.node(held.index, feed)).Search.future(encode_request(REQUEST)[0])
+    cluster.callback(held.release)
+    wait_until(lambda: held.sizes)
+    feed.text = "being filled"  # from here on, its shard takes old rows
+    held.release()
+    assert (call.code(), call.details()) == (grpc.StatusCode.UNAVAILABLE, "being filled")

@@ -80,10 +80,14 @@ class Node:
 
     def answer(self, requests: list[Asked]) -> list[Reply]:
         try:
-            return self.shard.answer(requests)
+            replies = self.shard.answer(requests)
         except ShardDamaged:
             self._closed_because = _DAMAGED
             raise ServiceError(StatusCode.UNAVAILABLE, _DAMAGED) from None
+        # While these waited, the feed may have withdrawn and begun to apply old rows, as in a refill.
+        if self._feed and (problem := self._feed.problem()):
+            raise ServiceError(StatusCode.UNAVAILABLE, problem)
+        return replies
 
     def is_damaged(self) -> bool:
         return self._closed_because == _DAMAGED
