@@ -126,3 +126,12 @@ def test_a_topic_that_no_index_reads_is_warned_of(pipeline):
     pipeline.indexer()
     pipeline.settle()
     assert publish(pipeline, file) == (0, "published 1 record, rejected 0\n", [])
+
+
+def test_features_are_refused_only_while_no_log_could_have_a_model(pipeline):
+    records, publisher = [{"id": 1, "targeting": "true", "features": {"size": 1}}], pipeline.publisher()
+    assert "this index has no model" in publisher.publish(records).rejected[0].reason
+    pipeline.generation("green").create()
+    assert publisher.publish(records).published == 1
+    early = Publisher(pipeline.spec_file, pipeline.topics.cluster.brokers, f"{pipeline.topics.campaigns}y")
+    assert early.publish(records).published == 1

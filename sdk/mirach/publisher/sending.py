@@ -10,12 +10,12 @@ from os import PathLike
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 from opentelemetry import trace
 
 from mirach.publisher.outgoing import Outgoing, to_outgoing
 from mirach.publisher.waiting import Patience, Receipt, complaints_since, serving_replicas
-from mirach_indexer.encoder import Encoder
+from mirach_indexer.encoder import Encoder, Takes
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.kafka import Cluster, Settings
 from mirach_protocol.log.surveys import Survey, survey
@@ -68,9 +68,7 @@ class Publisher:
         self._producer.list_topics(topic, timeout_s)  # or its first message waits for a periodic look-up
         self._failure: KafkaError | None = None
         self._admin, self._on_warning = self._topics.cluster.admin(), on_warning
-        # An indexer's --model may have replaced the spec's, and only such a generation has a name by default.
-        is_named = any(each.generation for each in self._topics.generations(self._admin))
-        self._encoder = Encoder(spec, "features" if spec.model else "either" if is_named else "embedding")
+        self._encoder = Encoder(spec, "features" if spec.model else self._takes())
         self._is_indexed: bool | None = None
         self._sent = array("q")  # partition, offset and position of each valid record since the last wait
         self._given, self._remembered = 0, remembered
@@ -139,7 +137,7 @@ class Publisher:
                 report.published += 1
                 self._sent.extend((message.partition(), message.offset(), earlier + position))
 
-        for batch in self._encoder.encode(_noting_messages(records, messages)):
+        for batch in self._encoder.encode(self._noting_messages(records, messages)):
             reasons = {rejection.position: rejection.reason for rejection in batch.rejected}
             first, self._given = self._given - earlier, self._given + batch.records
             for at in range(batch.records):
@@ -153,6 +151,22 @@ class Publisher:
                     )
             self._producer.poll(0)
             self._raise_failure()
+
+    def _noting_messages(self, records: Iterable[Any], messages: deque[Outgoing]) -> Iterator[object]:
+        """Notes each record's message before the caller can change the record."""
+        may_look = self._encoder.takes == "embedding"
+        for record in records:
+            messages.append(outgoing := to_outgoing(record))
+            if may_look and outgoing.head and "features" in record and record.get("embedding") is None:
+                may_look, self._encoder.takes = False, self._takes()  # a generation may have begun since
+            yield InvalidInput(TOO_LONG) if outgoing.fault == TOO_LONG else record
+
+    def _takes(self) -> Takes:
+        """An indexer's --model may stand in for the spec's. Its log then has a name, or is yet to come."""
+        with suppress(KafkaException):
+            if [each.generation for each in self._topics.generations(self._admin)] == [None]:
+                return "embedding"
+        return "either"
 
     def _send_stop(self, outgoing: Outgoing, reason: str, headers: dict) -> None:
         if stop := outgoing.stop(reason):
@@ -193,10 +207,3 @@ class Publisher:
         if is_first:
             self._on_warning(warning)
         return warning
-
-
-def _noting_messages(records: Iterable[Any], messages: deque[Outgoing]) -> Iterator[object]:
-    """Notes each record's message before the caller can change the record."""
-    for record in records:
-        messages.append(outgoing := to_outgoing(record))
-        yield InvalidInput(TOO_LONG) if outgoing.fault == TOO_LONG else record
