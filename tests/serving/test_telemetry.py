@@ -145,6 +145,15 @@ def platform(kafka, tmp_path):
         yield pipeline, router, [indexer_port, node.metrics_port, router.metrics_port]
 
 
+def as_series(counts):
+    """PromQL for each route's ready replicas, by shard."""
+    return " or ".join(
+        f'label_replace(label_replace(vector({count}), "route", "{route}", "", ""), "shard", "{at}", "", "")'
+        for route, by_shard in counts.items()
+        for at, count in enumerate(by_shard)
+    )
+
+
 def test_every_query_of_the_dashboard_and_alerts_finds_data(platform):
     pipeline, router, ports = platform
     rules = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]
@@ -197,5 +206,11 @@ def test_every_query_of_the_dashboard_and_alerts_finds_data(platform):
         wait_until(lambda: expected <= active().keys(), 10, "the alerts")
         assert active()["MirachShardDown"]["summary"].startswith("Shard 1 has no ready replica")
         assert "error" not in str(active())
+        for counts, alerts in (
+            ({"blue": [1], "filling": [0, 0]}, 0),
+            ({"blue": [0, 1], "green": [1, 0]}, 2),
+        ):
+            expression = rules[0]["expr"].replace("mirach_router_replicas", as_series(counts))
+            assert len(prometheus.query(expression)) == alerts
         router.kill()
         wait_until(lambda: "MirachDown" in active(), 10, "the alert")

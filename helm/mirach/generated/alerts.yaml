@@ -4,11 +4,13 @@ groups:
   - name: mirach
     rules:
       - alert: MirachShardDown
-        expr: max by (job, shard) (mirach_router_replicas) == 0
+        expr: |
+          max by (job, route, shard) (mirach_router_replicas) == 0
+          unless on (job) min by (job, route) (max by (job, route, shard) (mirach_router_replicas)) > 0
         for: 30s
         labels: {severity: critical}
         annotations:
-          summary: Shard {{ $labels.shard }} has no ready replica, so searches fail or lack its ads.
+          summary: Shard {{ $labels.shard }} has no ready replica on route {{ $labels.route }}, and no route is whole, so searches fail or lack ads.
 
       - alert: MirachSearchesFailing
         expr: |
