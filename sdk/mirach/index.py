@@ -124,6 +124,7 @@ class Index:
         Raises InvalidInput, and changes nothing, if the bundle is bad or cannot encode some ad.
         """
         towers = self._towers_of(loaded := _loaded(model))
+        loaded.prepare_ads()
 
         def prepare(new: Generation) -> None:
             new.shard.run_towers(towers)

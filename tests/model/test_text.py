@@ -13,6 +13,7 @@ from mirach_model.settings import Recipe, Settings
 from mirach_model.training.run import train
 from mirach_protocol.errors import InvalidInput
 from tests.services.process import Unavailable, required
+from tests.streaming.pipeline import Pipeline
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TITLES = [
@@ -66,6 +67,23 @@ def test_meaning_places_new_ads_with_no_hub(bundle, monkeypatch):
         store.write({"user": topic, "time": at, "fields": {"ad": 6 * topic + at}} for at in range(3))
         request = {"k": 1, "now": 150, "user": {"id": topic}, "exclude": {"ads": [103, 104]}}
         assert index.search(request).ids == [100 + topic]
+
+
+def test_an_indexer_with_the_encoder_gives_an_indexs_answers(bundle, kafka, tmp_path):
+    ads = [{"id": at, "targeting": "true", "features": {"title": each}} for at, each in enumerate(NEW_TITLES)]
+    index, request = (
+        Index(model=bundle, backend="cpu"),
+        {"k": 3, "experts": {"values": [np.linspace(-1, 1, 8)]}},
+    )
+    index.apply(ads)
+    with Pipeline(kafka, tmp_path, {"dim": 8}, generation="text") as pipeline:
+        pipeline.send(*ads)
+        pipeline.indexer(model=index.model, generation="text")
+        node = pipeline.node(generation="text").ready()
+        pipeline.settle()
+        reply, expected = node.index.search(request), index.search(request)
+    assert len(set(reply.scores)) == 3
+    assert (reply.ids, reply.scores) == (expected.ids, pytest.approx(expected.scores, rel=0.02))
 
 
 def test_the_encoders_files_are_checked_too(bundle, tmp_path):

@@ -42,10 +42,10 @@ class Plain:
         return vectors, vectors[:, 1] / 10
 
 
-def modelled(model, **spec):
+def modelled(model, backend="cpu", **spec):
     index = Index(model.dim, backend="cpu", threads=1)
     spec = parse_spec(SPEC | {"dim": model.dim} | spec)
-    index.holdings = Holdings(spec, partial(open_backend, "cpu", 1), model)
+    index.holdings = Holdings(spec, partial(open_backend, backend, 1), model)
     return index
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from mirach import Index
 from mirach_protocol.errors import InvalidInput
+from tests.gpu.devices import require_gpu
 from tests.streaming.models import IDS, SPEC, Plain, ad, delivery, modelled, observed, random_records
 
 
@@ -40,6 +41,22 @@ def test_any_order_and_batching_equals_vectors_worked_out_by_hand(seed):
         records += (batch := random_records(rng, rng.choice([1, 4, 30]), turn))
         index.apply(batch)
     assert observed(index) == observed(with_own_vectors(records))
+
+
+def test_deliveries_and_swaps_reach_the_gpus_copy(request):
+    require_gpu(request)
+    indexes = [modelled(Plain(), backend) for backend in ("gpu", "reference")]
+    search = {"k": 5, "experts": {"values": [[0.01, 0.03]]}}
+    steps = [
+        lambda index: index.apply([ad(1, 30), ad(2, 20), ad(3, 10, paused=True)]),
+        lambda index: index.apply([delivery(2, 9), delivery(3, 50)]),
+        lambda index: index.holdings.swap(Plain(reads="weight")),
+        lambda index: index.apply([delivery(1, 40), {"id": 2, "deleted": True}]),
+    ]
+    for step, ids in zip(steps, [[1, 2], [2, 1], [2, 1], [1]], strict=True):
+        list(map(step, indexes))
+        reply, expected = (index.search(search) for index in indexes)
+        assert (reply.ids, reply.scores) == (ids, pytest.approx(expected.scores, rel=1e-5))
 
 
 def test_neither_a_delivery_nor_a_new_bid_reads_an_ad_again():
