@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaException
 
+from mirach_protocol.log.complaints import read_complaint
 from mirach_protocol.log.reader import FROM_EARLIEST, Place, Reader, Truncated
 from mirach_protocol.log.replicas import Report, read_report
 from mirach_protocol.log.surveys import Survey, survey
@@ -29,14 +29,6 @@ class Receipt(NamedTuple):
         return campaigns_id == self.campaigns_id and all(
             offsets.get(partition, 0) >= offset for partition, offset in self.offsets.items()
         )
-
-
-class _Complaint(msgspec.Struct):
-    """What a publisher needs of a message in the rejected topic."""
-
-    partition: int
-    offset: int
-    reason: str
 
 
 class Patience:
@@ -85,8 +77,7 @@ def complaints_since(
             while now.lag(reader.positions):
                 waiting_for("the indexers' rejections")
                 for message in reader.read(_BATCH, 0.1):
-                    with suppress(msgspec.DecodeError, UnicodeError):  # somebody else's message
-                        complaint = msgspec.json.decode(message.value() or b"", type=_Complaint)
+                    if complaint := read_complaint(message.value()):
                         reasons[complaint.partition, complaint.offset] = complaint.reason
     return reasons, now
 

@@ -15,11 +15,11 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from mirach_indexer.messages import shortened
 from mirach_indexer.service.judging.intake import Arrival
+from mirach_protocol.log.complaints import FORMAT, Complaint, read_complaint
 from mirach_protocol.log.reader import FROM_EARLIEST, Place, Reader
 from mirach_protocol.log.surveys import offsets_at, survey
 from mirach_protocol.log.topics import Topics
 
-FORMAT = 1
 _LONGEST_QUOTE = 1 << 19
 _PATIENCE_S = 1.0
 _LISTED_S = 0.5
@@ -42,26 +42,19 @@ class Complaints:
     def to_write(self, rejected: list[Arrival]) -> list[tuple[bytes | None, bytes]]:
         """Keys and values."""
         complaints = [(arrival.envelope.key, self._complaint(arrival)) for arrival in rejected]
-        if not (rejected and self._list_others()):
-            return complaints
-        for other in self._others:
-            if other.log < self._topics.log:
-                self._wait_for(other.writers, {each.partition: each.offset for each in rejected})
-        self._read(min(arrival.envelope.published_s for arrival in rejected))
-        return [complaint for complaint in complaints if _identity(complaint[1]) not in self._written]
+        if rejected and (others := self._list_others()):
+            for other in others:
+                if other.log < self._topics.log:
+                    self._wait_for(other.writers, {each.partition: each.offset for each in rejected})
+            self._read(min(arrival.envelope.published_s for arrival in rejected))
+            complaints = [each for each in complaints if _identity(each[1]) not in self._written]
+        return [(key, msgspec.json.encode(complaint)) for key, complaint in complaints]
 
-    def _complaint(self, arrival: Arrival) -> bytes:
+    def _complaint(self, arrival: Arrival) -> Complaint:
         envelope, value = arrival.envelope, arrival.value
-        return msgspec.json.encode(
-            {
-                "format": FORMAT,
-                "reason": shortened(arrival.fault),
-                "topic": self._topics.campaigns,
-                "partition": envelope.partition,
-                "offset": envelope.offset,
-                "record": None if value is None else value[:_LONGEST_QUOTE].decode(errors="replace"),
-            }
-        )
+        quote = None if value is None else value[:_LONGEST_QUOTE].decode(errors="replace")
+        place = self._topics.campaigns, envelope.partition, envelope.offset
+        return Complaint(FORMAT, shortened(arrival.fault), *place, quote)
 
     def _list_others(self) -> list[Topics]:
         if not time.monotonic() - self._listed_s < _LISTED_S:
@@ -104,10 +97,11 @@ class Complaints:
         deadline_s = time.monotonic() + _PATIENCE_S
         while now.lag(reader.positions) and time.monotonic() < deadline_s:
             if messages := reader.read(4096, 0.02):
-                self._written.update(_identity(message.value() or b"") for message in messages)
+                found = (read_complaint(message.value()) for message in messages)
+                self._written.update(map(_identity, filter(None, found)))
                 deadline_s = time.monotonic() + _PATIENCE_S
 
 
-def _identity(complaint: bytes) -> int:
+def _identity(complaint: Complaint) -> int:
     """All but the reason, which may differ between models."""
-    return hash(complaint.partition(b',"topic":')[2])
+    return hash((complaint.topic, complaint.partition, complaint.offset, complaint.record))
