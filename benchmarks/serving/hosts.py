@@ -21,7 +21,7 @@ import pyarrow.compute
 
 from benchmarks.workload import Workload
 from mirach import Client, Index, ServiceError
-from mirach.warming import warm
+from mirach.index.warming import warm
 from mirach_node.serving.fronts import Fronts
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node

@@ -9,8 +9,8 @@ from benchmarks.report import Report
 from benchmarks.streaming.processes import IndexerProcess, NodeProcess, Site, alone_on_a_core
 from benchmarks.workload import Workload
 from mirach import Index
+from mirach.index.warming import warm
 from mirach.publisher import Publisher
-from mirach.warming import warm
 from mirach_node.following.follower import Follower
 from mirach_node.following.snapshots import Snapshots
 from mirach_protocol.log.surveys import survey

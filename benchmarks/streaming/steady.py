@@ -14,7 +14,7 @@ from benchmarks.report import Report
 from benchmarks.streaming.processes import IndexerProcess, Site, alone_on_a_core
 from benchmarks.workload import Workload
 from mirach import Index
-from mirach.warming import warm
+from mirach.index.warming import warm
 from mirach_node.following.follower import Follower
 from mirach_protocol.kafka import Cluster
 from mirach_protocol.rows import Rows

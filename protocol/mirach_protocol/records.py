@@ -54,6 +54,12 @@ class Ad(Targeted):
 SHAPES: dict[str, type[Record]] = {"ad": Ad, "campaign": Campaign, "delivery": Delivery}
 
 
+def require_many(records: object, call: str) -> None:
+    """A dict or text is iterable too, and each key or letter would be rejected as a record."""
+    if isinstance(records, Mapping | str | bytes):
+        raise TypeError(f"{call} takes an iterable of records; put a single record in a list")
+
+
 def record_type(data: object) -> str:
     if type(data) is not dict and not isinstance(data, Mapping):
         raise InvalidInput(f"expected a record, as an object with fields; got {shown(data)}")

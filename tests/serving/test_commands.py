@@ -158,7 +158,7 @@ def test_load_reports_rate_latency_and_failures(mirach, cluster):
 COUNTS_KERNELS = """
 import gc, numba
 from mirach import Index
-from mirach.warming import warm
+from mirach.index.warming import warm
 from tests.oracle import ATTRIBUTES, LABELS, World
 
 def loaded():

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mirach import Index
-from mirach.holdings import Holdings
+from mirach.index.holdings import Holdings
 from mirach_kernels.backend import open_backend
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.spec import parse_spec

@@ -127,9 +127,8 @@ class Replicas:
         self.current: dict[str, Replica] = {}
         self._leaving: list[Replica] = []
         self._tls_stamps = self._stamps()
-        self._timings: dict[
-            str, tuple[float, float]
-        ] = {}  # by method: the typical seconds, and their deviation
+        # By method: the typical seconds, and their deviation.
+        self._timings: dict[str, tuple[float, float]] = {}
         self._hedges, self._hedged_at = float(_HEDGES_SAVED), time.monotonic()
         self.resolve()
 

@@ -27,29 +27,17 @@ class Readings(Protocol):
 class Meters:
     def __init__(self) -> None:
         self._meter = meter = metrics.get_meter("mirach")
-        self._durations = meter.create_histogram(
-            "rpc.server.call.duration",
-            "s",
-            "Time to answer a call, or one search of a batch",
-            explicit_bucket_boundaries_advisory=_SECONDS,
+        timed = functools.partial(meter.create_histogram, explicit_bucket_boundaries_advisory=_SECONDS)
+        self._durations = timed(
+            "rpc.server.call.duration", "s", "Time to answer a call, or one search of a batch"
         )
+        self._passes = timed("mirach.pass.duration", "s", "Time of one kernel pass, with its planning")
+        self._waits = timed("mirach.queue.wait", "s", "The longest wait among a pass's requests")
         self._batch_sizes = meter.create_histogram(
             "mirach.batch.size",
             "{request}",
             "Requests that shared a pass",
             explicit_bucket_boundaries_advisory=[1, 2, 4, 8, 16, 32],
-        )
-        self._pass_durations = meter.create_histogram(
-            "mirach.pass.duration",
-            "s",
-            "Time of one kernel pass, with its planning",
-            explicit_bucket_boundaries_advisory=_SECONDS,
-        )
-        self._waits = meter.create_histogram(
-            "mirach.queue.wait",
-            "s",
-            "The longest wait among a pass's requests",
-            explicit_bucket_boundaries_advisory=_SECONDS,
         )
         self._eligible = meter.create_counter("mirach.eligible", "{ad}", "Eligible ads, over all searches")
         self.queue_lengths: dict[object, Callable[[], int]] = {}
@@ -64,7 +52,7 @@ class Meters:
     def kernel_pass(self, size: int, wait_s: float, duration_s: float, eligible: int) -> None:
         self._batch_sizes.record(size)
         self._waits.record(wait_s)
-        self._pass_durations.record(duration_s)
+        self._passes.record(duration_s)
         self._eligible.add(eligible)
 
     def readiness(self, problem: Callable[[], str | None]) -> None:

@@ -48,8 +48,8 @@ def command(
     **feed_settings: Any,
 ) -> None:
     """Serve an index over gRPC, until SIGTERM or Ctrl-C."""
-    from mirach.swapping import model_watcher
-    from mirach.warming import warm
+    from mirach.index.swapping import model_watcher
+    from mirach.index.warming import warm
     from mirach_node.console.server import Console
     from mirach_node.serving.fronts import Fronts
     from mirach_node.serving.meters import Meters

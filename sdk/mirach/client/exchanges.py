@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Mapping
 from typing import Any, TypeVar
 
 from mirach_protocol.errors import InvalidRequest
+from mirach_protocol.records import require_many
 from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
 from mirach_protocol.requests import parse_ad_id
 from mirach_protocol.wire import replies
@@ -57,8 +58,7 @@ def explain(ad_id: int | str, request: Mapping[str, Any]) -> Exchange[Explanatio
 
 
 def apply(records: Iterable[Mapping[str, Any]]) -> Exchange[ApplyReport]:
-    if isinstance(records, Mapping | str | bytes):
-        raise TypeError("apply takes an iterable of records; put a single record in a list")
+    require_many(records, "apply")
     report, done = ApplyReport(), 0
     unsent: dict[int, str] = {}  # by position: why a stub went in the record's place
     failure = None

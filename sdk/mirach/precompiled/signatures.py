@@ -8,7 +8,7 @@ import numba
 from numba.core.dispatcher import Dispatcher
 
 from mirach.index import Index
-from mirach.warming import warm
+from mirach.index.warming import warm
 from mirach_features import MemoryStore, Reader, events, feature
 from mirach_features.stores.cells import category_of
 from mirach_kernels.cpu.scratch import Scratch, new_scratch

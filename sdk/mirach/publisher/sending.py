@@ -21,6 +21,7 @@ from mirach_protocol.kafka import Cluster, Settings
 from mirach_protocol.log.surveys import Survey, survey
 from mirach_protocol.log.topics import MAX_MESSAGE_BYTES, TOO_LONG, Topics
 from mirach_protocol.log.traces import headers_of
+from mirach_protocol.records import require_many
 from mirach_protocol.replies import Rejection
 from mirach_protocol.spec import read_spec
 
@@ -82,8 +83,7 @@ class Publisher:
 
         An invalid record that says `paused` or `deleted` still stops its thing.
         """
-        if isinstance(records, Mapping | str | bytes):
-            raise TypeError("publish takes an iterable of records; put a single record in a list")
+        require_many(records, "publish")
         topic, report, self._failure = self._topics.campaigns, PublishReport(), None
         if (kept := 3 * self._remembered) < len(self._sent) // 2:
             del self._sent[: len(self._sent) - kept]

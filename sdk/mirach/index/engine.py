@@ -1,4 +1,4 @@
-"""The engine in this process."""
+"""`Index`: a shard and its holdings, behind the calls that users make."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from mirach.holdings import Generation, Holdings
+from mirach.index.holdings import Generation, Holdings
 from mirach_kernels.backend import open_backend
 from mirach_node.shard import Shard
 from mirach_node.towers import STORE_TIMEOUT_S, Towers, open_model
 from mirach_protocol.errors import InvalidRequest, InvalidSpec
+from mirach_protocol.records import require_many
 from mirach_protocol.replies import ApplyReport, Explanation, Reply, Stats
 from mirach_protocol.requests import parse_ad_id, parse_request
 from mirach_protocol.spec import Spec, parse_spec, read_spec
@@ -110,8 +111,7 @@ class Index:
 
     def apply(self, records: Iterable[Mapping[str, Any]]) -> ApplyReport:
         """Applies records in order. An invalid one is rejected alone, and reported."""
-        if isinstance(records, Mapping | str | bytes):
-            raise TypeError("apply takes an iterable of records; put a single record in a list")
+        require_many(records, "apply")
         return self.holdings.apply(records)
 
     def apply_table(self, table: Any) -> ApplyReport:
