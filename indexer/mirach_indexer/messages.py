@@ -76,6 +76,8 @@ def _read_leniently(value: bytes) -> object:
     found = [record for _, record in islice(read_objects(text), 2)]
     if not found:
         return InvalidInput("the value is empty; to delete, send a null value")
+    if isinstance(found[0], InvalidInput) and str(found[0]).startswith("nested too deeply"):
+        return InvalidInput(f"not valid JSON: {_TOO_DEEP}")  # a file may go deeper than a message
     if len(found) > 1 and not isinstance(found[0], InvalidInput):
         return InvalidInput("more follows the first record; send one record a message")
     return found[0]
