@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import count
 
 import pytest
 
@@ -106,3 +107,34 @@ def test_a_record_that_only_the_source_could_not_encode_is_not_lost():
     assert log.fill(source.messages, 3) == {}
     index.apply(records)
     assert observed(served(log))[:2] == observed(index)[:2] == (7, [3])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_models_that_disagree_revive_nothing_and_go_back_on_nothing(seed):
+    """A record's turn is its version, if it has one, and its bid, which shows in the scores."""
+    rng, models, stopped, turns = random.Random(seed), [Plain(), Plain("b", 2, "weight")], {}, count(1)
+    logs, live = [Log(parse_spec(SPEC), model) for model in models], [0]
+
+    def record():
+        number, turn = rng.randrange(3), next(turns)
+        features = {name: rng.choice([turn, turn, "text"]) for name in ("size", "weight")}
+        made = ad(number, features=features, bid=turn, bid_type="cpm", version=turn if seed % 2 else None)
+        stops = [{"paused": True}, {"paused": True, "bid": -1}, {"deleted": True}, {"deleted": True, "x": 1}]
+        if (change := rng.choice([*stops, *[{}] * 4, {"bid": -1}])) in stops:
+            stopped[number] = turn
+        return json.dumps(made | change).encode()
+
+    def served(at):
+        reply = logs[at].replayed_into(modelled(models[at])).search({"k": 3, "experts": {"values": [[0, 0]]}})
+        return dict(zip(reply.ids, reply.scores, strict=True))
+
+    for _ in range(8):
+        batch, source = [record() for _ in range(rng.choice([1, 3, 6]))], rng.choice(live)
+        for at in live:
+            logs[at].write(batch)
+        if rng.random() < 0.5:
+            logs[source].compact()
+        logs[1 - source].fill(logs[source].messages, rng.choice([1, 100]))
+        theirs, live = served(source), rng.choice([[0], [1], [0, 1]])
+        for number, turn in served(1 - source).items():
+            assert turn >= max(stopped.get(number, 0), theirs.get(number, 0))
