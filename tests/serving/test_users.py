@@ -19,7 +19,7 @@ from mirach.cli import main
 from mirach_features.stores.redis import RedisStore
 from mirach_node.console import views
 from mirach_protocol.wire.schema import public
-from tests.model.bundles import ADS
+from tests.model.bundles import ADS, tiny_bundle
 from tests.services.process import required
 from tests.services.redis import Redis
 from tests.serving.cluster import route, small_index, write_routes
@@ -77,6 +77,14 @@ def test_nodes_and_routers_give_the_indexs_answers(cluster, index, router):
         for ad in (expected[1].ids[0], 1, 999):
             assert client.explain(ad, requests[6]) == index.explain(ad, requests[6])
         assert client.stats().model == index.model.name
+
+
+def test_a_batch_whose_experts_outgrow_one_message_is_answered(cluster, tmp_path):
+    index = indexed(folder := tiny_bundle(tmp_path / "wide", dim=512), ADS[:3])
+    file = write_routes(tmp_path / "routes.yaml", route("wide", [cluster.node(index)], model=folder))
+    requests = [KNOWN | {"k": 1, "paths": {str(at): {"user": {"id": at}} for at in range(64)}}] * 20
+    replies = cluster.client(cluster.following(file, STORE)).search_many(requests)
+    assert replies == [index.search(requests[0])] * 20
 
 
 def test_a_line_of_a_requests_file_is_proto3_json(cluster, index):

@@ -20,10 +20,11 @@ from mirach_protocol.errors import InvalidInput, InvalidRequest
 from mirach_protocol.replies import ServerStats, Stats
 from mirach_protocol.requests import Request
 from mirach_protocol.wire import replies
+from mirach_protocol.wire.batches import in_batches
 from mirach_protocol.wire.channels import Tls
 from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import Outcome
-from mirach_protocol.wire.schema import raw
+from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, raw
 
 _RESOLVE_INTERVAL_S, _RESOLVE_AGAIN_S = 2.0, 0.5  # the second while a shard is missing
 _LONGEST_READ_S, _PROBE_TIMEOUT_S, _SILENCE_S = 30.0, 1.0, 0.25
@@ -83,7 +84,8 @@ class Route:
             return self._search(requests, deadline)
         translated = self.translator.translate(requests, deadline)
         valid = [each.data for each in translated if isinstance(each, Translated)]
-        answers = iter(self._search(valid, deadline) if valid else ())
+        batches = in_batches(valid, MAX_BATCH_REQUESTS)  # experts are far larger than the users that came
+        answers = (answer for batch in batches for answer in self._search(batch, deadline))
         return [_noted(next(answers), each) if isinstance(each, Translated) else each for each in translated]
 
     def ask_all(self, method: str, data: bytes, deadline: float) -> list[bytes]:
