@@ -1,6 +1,6 @@
 // Searches a Mirach node or router whose index has the attributes "country" and "age".
 //
-//	go generate && go run . -target 127.0.0.1:7400 -dim 2
+//	go generate && go run . -target 127.0.0.1:7400
 //
 // Generating needs protoc on PATH.
 package main
@@ -26,7 +26,7 @@ import (
 
 func main() {
 	target := flag.String("target", "127.0.0.1:7400", "a node or router")
-	dim := flag.Int("dim", 2, "the index's dim")
+	dim := flag.Int("dim", 4, "the index's dim")
 	flag.Parse()
 
 	connection, err := grpc.NewClient(*target, grpc.WithTransportCredentials(insecure.NewCredentials()))

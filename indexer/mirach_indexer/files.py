@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, TextIO
+from typing import IO
 
 import msgspec
 
@@ -22,12 +22,7 @@ Found = tuple[int, object]  # a line number, and a value or an InvalidInput
 _decode_quickly: Decode = msgspec.json.Decoder().decode
 
 
-def open_text(file: Any) -> TextIO:
-    """Bytes that are not UTF-8 become lone surrogates, which reject their own object and no other."""
-    return open(file, encoding="utf-8-sig", errors="surrogateescape", closefd=not isinstance(file, int))
-
-
-def read_objects(text: TextIO, decode: Decode | None = None) -> Iterator[Found]:
+def read_objects(text: IO[str], decode: Decode | None = None) -> Iterator[Found]:
     """An InvalidInput stands in for what could not be read. Memory does not grow with a line's length."""
     # The standard decoder reads NaN, so that such a record is rejected by field, and can still pause its ad.
     splitter, quick = _Splitter(decode or json.loads), decode or _decode_quickly

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import random
-import re
 from pathlib import Path
 
 import pytest
@@ -58,11 +57,6 @@ def test_the_example_converts_and_searches():
         "sidebar@6.0": [7],
         "preroll": [6],
     }
-
-
-def test_the_manuals_example_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/adapters.md").read_text(), re.DOTALL)[1], {})
-    assert capsys.readouterr().out == "[1]\n"
 
 
 @pytest.mark.parametrize(

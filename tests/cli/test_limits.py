@@ -49,7 +49,7 @@ MANY = range(150_000)
 CASES = {
     "line.ads": (Endless('{"id": 9, "targeting": "'), "the limit is 16,777,216 characters"),
     "array.requests": (Endless('[{"k": 1, "filter": "'), "the limit is 16,777,216 characters"),
-    "nesting.ads": (Endless('{"id": ' + "[" * 10**6), "the limit is 500 levels"),
+    "nesting.ads": ('{"id": ' + "[" * 20 * 10**6, "the limit is 500 levels"),
     "zeros.ads": (Endless(""), "not UTF-8 text"),
     "digits.ads": ('{"id": ' + "9" * 10**6 + "}", "a number is too long"),
     "id.ads": (ad(id=2**63), "0 to 2^63-1"),

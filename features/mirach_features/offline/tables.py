@@ -19,6 +19,7 @@ Source: TypeAlias = Union[str, PathLike[str], "Table", pa.Table, dict[str, Any]]
 
 MAX_ROW_BYTES = 1 << 20
 MAX_COLUMNS = 16_384
+_RENAMABLE = ("user", "time", "ad")
 _TOO_LONG = f"a row is too long, or a quote is never closed; the limit is {MAX_ROW_BYTES >> 20} MiB"
 
 
@@ -57,9 +58,9 @@ class Table:
     def require(self, name: str) -> str:
         if (found := self.find(name)) is None:
             listed = ", ".join(self.data.column_names[:20])[:300]
-            raise InvalidInput(
-                f"{self.name}: {unknown('column', name, self.data.column_names)} (it has {listed})"
-            )
+            cause = f"{unknown('column', name, self.data.column_names)} (it has {listed})"
+            hint = f"; name yours with --{name}-column" if name in _RENAMABLE else ""
+            raise InvalidInput(f"{self.name}: {cause}{hint}")
         return found
 
     def column(self, name: str) -> pa.Array:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from tqdm import tqdm
 
-from mirach_indexer.files import Decode, open_text, read_objects
+from mirach_indexer.files import Decode, read_objects
 from mirach_protocol.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -87,7 +87,8 @@ def is_parquet(file: str) -> bool:
 
 def objects_in(file: str, decode: Decode | None = None) -> Iterator[tuple[int, object]]:
     """(line, value or InvalidInput) for a JSON file, or for standard input if the name is `-`."""
-    with open_text(sys.stdin.fileno() if file == "-" else file) as text:
+    # Bytes that are not UTF-8 become lone surrogates, which reject their own object and no other.
+    with click.open_file(file, encoding="utf-8-sig", errors="surrogateescape") as text:
         yield from read_objects(text, decode)
 
 
