@@ -1,4 +1,4 @@
-"""Writes what the chart and manifests/ take from elsewhere. Run it as `make manifests`."""
+"""Writes what the chart, manifests/ and the reference page take from the code. Run it as `make manifests`."""
 
 import json
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 from click.testing import CliRunner
 
+from helm.reference import reference
 from mirach.cli import main
 from mirach_operator.permissions import RULES
 from tests.services.kubernetes import programs
@@ -43,11 +44,15 @@ def manifests() -> dict[Path, str]:
     }
 
 
+def pages() -> dict[Path, str]:
+    return {ROOT / "docs" / "resources.md": reference()}
+
+
 def _crds() -> str:
     return _NOTICE + CliRunner().invoke(main, ["operator", "crds"], catch_exceptions=False).stdout
 
 
 if __name__ == "__main__":
-    for files in (chart_files, manifests):
+    for files in (chart_files, manifests, pages):
         for path, text in files().items():
             path.write_text(text)

@@ -868,6 +868,9 @@ spec:
                   - hasServed
                   - settings
                 description: Each whole copy of the index that is running.
+        x-kubernetes-validations:
+        - rule: '!self.metadata.name.matches(''-(routers|[cg]pu[0-9]+(-[0-9a-f]{8})?-[0-9]+)$'')'
+          message: metadata.name cannot end as another index's Services do, such as -routers or -cpu2-0
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from enum import IntEnum
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from mirach_protocol.errors import InvalidInput, InvalidSpec, shown
 from mirach_protocol.limits import MAX_DIM, MAX_NAME_BYTES, MAX_NAMES
-from mirach_protocol.resource.index import DURATION_PART, KIND, NAME_RULE, IndexSpec
+from mirach_protocol.resource.index import DURATION_PART, KIND, NAME_RULE, Contents, IndexSpec
 from mirach_protocol.resource.notation import API_VERSION
 from mirach_protocol.scalars import to_choice
 from mirach_protocol.schedules import CLOCK_PREFIX
@@ -51,10 +51,25 @@ class Spec(msgspec.Struct, frozen=True):
             raise InvalidSpec(f"too many attributes or labels; the limit is {MAX_NAMES:,} of each")
 
 
+class _Model(msgspec.Struct):
+    path: Annotated[str, msgspec.Meta(min_length=1)]  # its other fields are a cluster's
+
+
+# A cluster's fields may hold anything here: its operator may be of a later release than this reader.
+_CLUSTER_FIELDS = [name for name in IndexSpec.__struct_fields__ if name not in Contents.__struct_fields__]
+_Lenient: Any = msgspec.defstruct(
+    "_Lenient", [(name, Any, None) for name in _CLUSTER_FIELDS], bases=(Contents,)
+)
+
+
+class _LocalSpec(_Lenient):
+    model: _Model | None = None
+
+
 class _Resource(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     api_version: str
     kind: str
-    spec: IndexSpec
+    spec: _LocalSpec
     metadata: Any = None
     status: Any = None
 
@@ -62,7 +77,7 @@ class _Resource(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
 def parse_spec(data: object) -> Spec:
     """From the fields under a resource's `spec`."""
     try:
-        return _checked(to_shape(data, IndexSpec), Path())
+        return _checked(to_shape(data, _LocalSpec), Path())
     except InvalidInput as error:
         raise InvalidSpec(str(error)) from None
 
@@ -95,7 +110,7 @@ def _kind(document: object) -> object:
     return document.get("kind") if isinstance(document, dict) else None
 
 
-def _checked(given: IndexSpec, folder: Path) -> Spec:
+def _checked(given: _LocalSpec, folder: Path) -> Spec:
     if not 1 <= given.dim <= MAX_DIM:
         raise InvalidInput(f"dim: expected 1 to {MAX_DIM}, got {given.dim}")
     attributes, labels = _types(given.attributes, "attributes"), _types(given.labels, "labels")

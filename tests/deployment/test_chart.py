@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import yaml
 
-from helm.generate import CHART, NAMESPACE, REPOSITORY, ROOT, chart_files, manifests
+from helm.generate import CHART, NAMESPACE, REPOSITORY, ROOT, chart_files, manifests, pages
 from mirach_operator.definitions.crds import crds
 from mirach_operator.permissions import RULES
 from mirach_protocol.spec import read_spec
@@ -55,7 +55,7 @@ def may_do_its_work(cluster, user, namespace):
 
 def test_generated_files_are_current():
     with required():
-        for path, text in (chart_files() | manifests()).items():
+        for path, text in (chart_files() | manifests() | pages()).items():
             assert path.read_text() == text, f"{path.relative_to(ROOT)} is stale: run `make manifests`"
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version

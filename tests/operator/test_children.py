@@ -1,4 +1,4 @@
-"""The manifests that are built, and the generated reference."""
+"""The manifests that are built."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,6 @@ import pytest
 from mirach.cli import main
 from mirach_node.routing.settings import read_routes
 from mirach_operator.definitions.crds import MAX_INDEX_NAME
-from mirach_operator.definitions.reference import reference
 from mirach_operator.planning.plan import build
 from mirach_operator.planning.rollout import Member
 from mirach_operator.planning.view import Problem
@@ -134,8 +133,3 @@ def test_the_operator_finds_redis_where_the_pods_do(url, expected):
     assert found == expected or (
         expected is None and isinstance(found, Problem) and "hunter2" not in str(found)
     )
-
-
-def test_the_reference_page_is_current():
-    page = Path(__file__).parents[2] / "docs" / "resources.md"
-    assert page.read_text() == reference(), "run `mirach operator reference > docs/resources.md`"

@@ -83,44 +83,50 @@ def test_a_valid_file_is_valid_in_both_places_and_so_is_what_the_cluster_stores(
         ({"labels": {"a\nb": "integer"}}, "labels"),
         ({"deleteRetention": "soon"}, "deleteRetention"),
         ({"deleteRetention": -1}, "deleteRetention"),
-        ({"shards": 0}, "shards"),
-        ({"shards": 13}, "shards"),
         ({"replica": 2}, "replica"),
-        ({"device": "tpu"}, "device"),
-        ({"nodes": {"surge": False}}, "replicas"),
-        ({"resources": {"limits": {"memory": "2GB"}}}, "resources.limits"),
-        ({"kafka": {"brokers": "$(HOME):9092"}}, "kafka.brokers"),
-        ({"kafka": {"topic": "a b"}}, "kafka.topic"),
-        ({"kafka": {"propertiesSecret": {"nam": "a"} | SECRET}}, "nam"),
-        ({"redis": {}}, "url"),
-        ({"redis": {"url": "redis://:hunter2@redis:6379"}}, "url"),
-        ({"model": MODEL | {"image": "ranker:7"}}, "claimName"),
-        ({"model": MODEL | {"path": "a/../../b"}}, "path"),
-        ({"model": MODEL | {"canary": {"path": "b", "share": 101}}}, "model.canary.share"),
-        ({"tracing": {"endpoint": "http://a", "sampleRatio": 2}}, "tracing.sampleRatio"),
+        ({"model": {"claimName": "a"}}, "path"),
     ],
 )
 def test_an_invalid_file_is_refused_in_both_places_naming_the_field(cluster, tmp_path, fields, field):
-    with pytest.raises(Refused, match=rf"spec\.[\w.]*{field}") as refused:
+    with pytest.raises(Refused, match=rf"spec\.[\w.]*{field}"):
         try_to_create(cluster, index(**fields))
-    with pytest.raises(InvalidSpec, match=field) as local:
+    with pytest.raises(InvalidSpec, match=field):
         read_locally(index(**fields), tmp_path)
-    assert "hunter2" not in f"{refused.value} {local.value}"
 
 
 @pytest.mark.parametrize(
     ("resource", "field"),
     [
-        (index("a" * 41), "metadata.name"),
-        (index("ads.v2"), "metadata.name"),
-        (index("2ads"), "metadata.name"),
-        (index(kafka=None), "spec.kafka"),
-        (index(model={"path": "ranker-7"}), "spec.model.path"),
+        (index("a" * 41), "name"),
+        (index("ads.v2"), "name"),
+        (index("2ads"), "name"),
+        (index("ads-routers"), "name"),
+        (index("ads-gpu2-3f9c01ab-0"), "name"),
+        (index(kafka=None), "kafka"),
+        (index(kafka="broker:9092"), "kafka"),
+        (index(snapshots={"bucket": "ads"}), "bucket"),
+        (index(model={"path": "ranker-7"}), "model.path"),
+        (index(model=MODEL | {"pullPolicy": "Always"}), "pullPolicy"),
+        (index(shards=0), "shards"),
+        (index(shards=13), "shards"),
+        (index(device="tpu"), "device"),
+        (index(nodes={"surge": False}), "replicas"),
+        (index(resources={"limits": {"memory": "2GB"}}), "resources.limits"),
+        (index(kafka={"brokers": "$(HOME):9092"}), "kafka.brokers"),
+        (index(kafka={"topic": "a b"}), "kafka.topic"),
+        (index(kafka={"propertiesSecret": {"nam": "a"} | SECRET}), "nam"),
+        (index(redis={}), "url"),
+        (index(redis={"url": "redis://:hunter2@redis:6379"}), "url"),
+        (index(model=MODEL | {"image": "ranker:7"}), "claimName"),
+        (index(model=MODEL | {"path": "a/../../b"}), "path"),
+        (index(model=MODEL | {"canary": {"path": "b", "share": 101}}), "model.canary.share"),
+        (index(tracing={"endpoint": "http://a", "sampleRatio": 2}), "tracing.sampleRatio"),
     ],
 )
-def test_what_only_a_cluster_needs_is_refused_there(cluster, tmp_path, resource, field):
-    with pytest.raises(Refused, match=field):
+def test_what_only_a_cluster_needs_is_refused_there_and_ignored_locally(cluster, tmp_path, resource, field):
+    with pytest.raises(Refused, match=rf"(spec|metadata)\.[\w.]*{field}") as refused:
         try_to_create(cluster, resource)
+    assert "hunter2" not in str(refused.value)
     assert read_locally(resource, tmp_path).dim == 8
 
 

@@ -1,1 +1,1 @@
-"""The two custom resources: their types beyond an index's spec, their CRDs and their reference page."""
+"""The two custom resources: their types beyond an index's spec, and their CRDs."""

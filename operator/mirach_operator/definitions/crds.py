@@ -11,6 +11,11 @@ from mirach_protocol.resource.notation import GROUP, VERSION
 
 MAX_INDEX_NAME = 40  # its children's names add up to 23 characters, and may have 63
 _INDEX_NAME = {"type": "string", "maxLength": MAX_INDEX_NAME, "pattern": "^[a-z]([-a-z0-9]*[a-z0-9])?$"}
+# Its Service has its name, and would take the place of another index's.
+_UNLIKE_A_CHILD = {
+    "rule": "!self.metadata.name.matches('-(routers|[cg]pu[0-9]+(-[0-9a-f]{8})?-[0-9]+)$')",
+    "message": "metadata.name cannot end as another index's Services do, such as -routers or -cpu2-0",
+}
 _SCALE = {
     "specReplicasPath": ".spec.replicas",
     "statusReplicasPath": ".status.replicas",
@@ -21,6 +26,7 @@ _SCALE = {
 def crds() -> list[Manifest]:
     index = _root("An exact, real-time index of ads, with the pods that serve it.", IndexSpec, IndexStatus)
     index["properties"]["metadata"]["properties"] = {"name": _INDEX_NAME}
+    index["x-kubernetes-validations"] = [_UNLIKE_A_CHILD]
     index_columns = [
         _column("Ready", _of_condition("Ready", "status")),
         _column("Serving", _of_condition("Serving", "status")),

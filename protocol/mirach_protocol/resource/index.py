@@ -39,7 +39,9 @@ def _name_rules(place: str) -> tuple[Rule, ...]:
     )
 
 
-class IndexSpec(Part):
+class Contents(Part):
+    """What means the same on a laptop."""
+
     dim: Annotated[int, about("The length of every vector."), in_cluster(minimum=1, maximum=MAX_DIM)]
     attributes: Annotated[_Types, about("Facts about the user, which ads target: a type by name.")] = field(
         default_factory=dict
@@ -52,9 +54,10 @@ class IndexSpec(Part):
         about("How long a deleted thing's version is remembered: seconds, or a duration such as 36h."),
         in_cluster(pattern=f"^({DURATION_PART} ?)+$", maxLength=64, minimum=0),
     ] = "7d"
-    model: Annotated[Model | None, about("Encodes ads and users. Without one, callers send vectors.")] = None
 
-    # The rest has no effect outside a cluster.
+
+class IndexSpec(Contents):
+    model: Annotated[Model | None, about("Encodes ads and users. Without one, callers send vectors.")] = None
     kafka: Annotated[Kafka | None, about("Where the ads come from."), in_cluster(isRequired=True)] = None
     shards: Annotated[int, about("How many parts the ads are split into.", ge=1, le=1024)] = 1
     replicas: Annotated[Count, about("Nodes for each shard. `kubectl scale` and autoscalers set it.")] = 1
@@ -90,13 +93,11 @@ class IndexSpec(Part):
             "shards",
             "cannot be more than kafka.partitions",
             "self.shards <= self.kafka.partitions",
-            lambda self: not self.kafka or self.shards <= self.kafka.partitions,
         ),
         Rule(
             "replicas",
             "must be 2 or more while nodes.surge is false, or an update would leave a shard uncovered",
             "self.nodes.surge || self.replicas > 1",
-            lambda self: self.nodes.surge or self.replicas > 1,
         ),
         Rule(
             "dim",

@@ -26,13 +26,11 @@ class Bundle(Part):
             "claimName",
             "give claimName or image, not both",
             "!(has(self.claimName) && has(self.image))",
-            lambda self: not (self.claim_name and self.image),
         ),
         Rule(
             "path",
             "must stay inside its claim or image",
             "!(has(self.claimName) || has(self.image)) || !('/' + self.path + '/').contains('/../')",
-            lambda self: not (self.claim_name or self.image) or "/../" not in f"/{self.path}/",
         ),
     )
 

@@ -1,6 +1,5 @@
 """How a resource's fields and rules are written down."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
@@ -11,21 +10,15 @@ API_VERSION = f"{GROUP}/{VERSION}"
 
 
 class Rule(NamedTuple):
-    """`cel` is for the API server. `holds` says the same in Python, unless only a cluster can tell."""
+    """The API server holds it. `cel` is true of a valid resource."""
 
     field: str
     message: str
     cel: str
-    holds: Callable[[Any], object] = lambda _: True
 
 
 class Part(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     rules: ClassVar[tuple[Rule, ...]] = ()
-
-    def __post_init__(self) -> None:
-        for rule in self.rules:
-            if not rule.holds(self):
-                raise ValueError(f"{rule.field}: {rule.message}")
 
 
 def about(description: str, **constraints: Any) -> Meta:

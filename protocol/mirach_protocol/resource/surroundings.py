@@ -53,16 +53,11 @@ class Redis(Part):
             "url",
             "give either url or urlSecret",
             "has(self.url) != has(self.urlSecret)",
-            lambda self: (self.url is None) != (self.url_secret is None),
         ),
         Rule(
             "url",
             "expected redis://HOST:PORT/DB; put a URL with a password or options in urlSecret",
             "!has(self.url) || self.url.matches('^rediss?://[^@?]*$')",
-            lambda self: (
-                self.url is None
-                or (self.url.startswith(("redis://", "rediss://")) and not {"@", "?"} & set(self.url))
-            ),
         ),
     )
 

@@ -44,14 +44,6 @@ def crds() -> None:
     click.echo(_to_yaml(crds()), nl=False)
 
 
-@command.command()
-def reference() -> None:
-    """Print every field of the resources, as Markdown."""
-    from mirach_operator.definitions.reference import reference
-
-    click.echo(reference(), nl=False)
-
-
 @command.command(short_help="Print Feature resources, for kubectl apply.")
 @click.argument("paths", nargs=-1, required=True, type=PATH)
 @click.option("--index", required=True, metavar="NAME", help="The RetrievalIndex whose Redis gets them.")

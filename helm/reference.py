@@ -9,9 +9,10 @@ from mirach_operator.definitions.schemas import Schema
 _HEAD = f"""# Resources
 
 Every field of the two custom resources. [Kubernetes](kubernetes.md) says how to use them.
-`mirach operator reference` prints this page from the same types as the CRDs.
+`make manifests` writes this page from the same types as the CRDs.
 
 An index's name has up to {MAX_INDEX_NAME} lower-case letters, digits and hyphens, and begins with a letter.
+It cannot end as another index's Services do, such as `-routers` or `-cpu2-0`.
 """
 
 
