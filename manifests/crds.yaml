@@ -229,6 +229,14 @@ spec:
                     - name
                     - key
                     description: Client settings, such as SASL and TLS, as name=value lines.
+                  fileSecrets:
+                    type: array
+                    items:
+                      type: string
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      maxLength: 253
+                    maxItems: 8
+                    description: Secrets with certificates and keys, which the properties name as /etc/mirach/secrets/NAME/KEY.
                   acceptPartial:
                     type: boolean
                     description: Start a new log though the topic's first records have expired. Unset it afterwards.
@@ -568,6 +576,23 @@ spec:
                     - name
                     - key
                     description: Holds the URL, for one with a password.
+                  caSecret:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        maxLength: 253
+                        description: A Secret in the index's namespace.
+                      key:
+                        type: string
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        maxLength: 253
+                        description: The key in it.
+                    required:
+                    - name
+                    - key
+                    description: A private certificate authority, as PEM, for rediss://.
                 x-kubernetes-validations:
                 - rule: has(self.url) != has(self.urlSecret)
                   message: give either url or urlSecret
@@ -710,11 +735,15 @@ spec:
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 maxLength: 253
                 description: For every pod. Its token is not mounted.
+              podSecurityContext:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: Replaces the user, group and fsGroup of 65532. An empty one leaves them to OpenShift.
               handoverSeconds:
                 type: integer
                 minimum: 0
                 maximum: 3600
-                description: How long a pod serves on beside its replacement. It must outlast DNS caches.
+                description: How long a stopping node or router serves on. It must outlast DNS caches.
                 default: 35
             required:
             - dim
@@ -798,7 +827,10 @@ spec:
                 description: Where clients search.
               topicPrefix:
                 type: string
-                description: For `mirach publish --topic-prefix`.
+                description: Begins the names of the index's own topics and groups.
+              publishOptions:
+                type: string
+                description: What `mirach publish` needs to find this index.
               ads:
                 type: integer
                 description: Stored ads, serving or not.
@@ -868,6 +900,11 @@ spec:
                   - hasServed
                   - settings
                 description: Each whole copy of the index that is running.
+              secrets:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Salted digests of the Secrets that pods read at their start.
         x-kubernetes-validations:
         - rule: '!self.metadata.name.matches(''-(routers|[cg]pu[0-9]+(-[0-9a-f]{8})?-[0-9]+)$'')'
           message: metadata.name cannot end as another index's Services do, such as -routers or -cpu2-0

@@ -110,6 +110,12 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - create

@@ -79,6 +79,11 @@ class Index:
         """Neither name can hold a dot, so no two indexes get the same one."""
         return self.kafka.topic_prefix or f"{self.kafka.topic}.{self.namespace}.{self.name}"
 
+    def kafka_options(self) -> dict[str, str]:
+        """As every command takes them."""
+        brokers = self.kafka.brokers.replace(" ", "")
+        return {"kafka": brokers, "topic": self.kafka.topic, "topic-prefix": self.topic_prefix}
+
     @property
     def main(self) -> NodeSet:
         model = self.spec.model

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mirach_operator.kinds import CHILDREN, EVENT, FEATURE, INDEX, POD, SECRET, Kind
+from mirach_operator.kinds import CHILDREN, CLAIM, EVENT, FEATURE, INDEX, POD, SECRET, Kind
 
 
 def _rule(verbs: list[str], *kinds: Kind, suffix: str = "") -> dict[str, Any]:
@@ -18,6 +18,7 @@ RULES = [
     _rule(["update"], INDEX, FEATURE, suffix="/status"),
     *(_rule(["get", "list", "watch", "create", "update", "delete"], kind) for kind in CHILDREN),
     _rule(["list", "watch"], POD),
-    _rule(["get"], SECRET),  # to say that one is missing, and to release features to Redis
+    _rule(["get"], SECRET),  # to see that one is missing or has changed, and to reach Redis
+    _rule(["get"], CLAIM),  # to say that several hosts cannot share it
     _rule(["create"], EVENT),
 ]

@@ -65,11 +65,10 @@ def test_an_installed_index_gives_the_brute_force_answer_and_outlives_the_chart(
 
     with monitoring(cluster) as prometheus:
         cluster.kubectl("wait", "retrievalindex/ads", "--for=condition=Ready", "--timeout=150s")
-        prefix = cluster.kubectl("get", "retrievalindex/ads", "--output=jsonpath={.status.topicPrefix}")
+        options = cluster.kubectl("get", "retrievalindex/ads", "--output=jsonpath={.status.publishOptions}")
         records, oracle = world.records(1200), BruteForce(ATTRIBUTES, LABELS)
         oracle.apply(records)
-        publish = ["publish", "-", "--wait", f"--index={index_file}", f"--kafka={kafka.address}"]
-        publish += [f"--topic={topic}", f"--topic-prefix={prefix}"]
+        publish = ["publish", "-", "--wait", f"--index={index_file}", *options.split()]
         lines = "\n".join(map(json.dumps, records))
         subprocess.run([sys.executable, "-m", "mirach", *publish], input=lines, text=True, check=True)
 

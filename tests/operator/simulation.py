@@ -7,7 +7,7 @@ import msgspec
 
 from mirach_operator.children.names import COMPONENT, DIGEST, SET, SHARD
 from mirach_operator.index import Images, Index
-from mirach_operator.planning.plan import plan
+from mirach_operator.planning.plan import Planner
 from mirach_operator.planning.view import View, annotation, is_ending, is_ready, label, name_of, routes_of
 from tests.operator.resources import index, merged
 
@@ -23,7 +23,7 @@ class Simulation:
         self.resource = index(name, **fields)
         self.resource["metadata"] |= {"namespace": namespace, "uid": "u", "generation": 1}
         self.children, self.pods, self.readings, self.now = {}, {}, {}, NOW
-        self._numbers = itertools.count()
+        self._numbers, self.planner = itertools.count(), Planner()
 
     @property
     def index(self):
@@ -39,7 +39,7 @@ class Simulation:
     def operate(self, view=None, most=None):
         """One step, cut short after `most` writes of children. Returns whether it had anything to write."""
         old = self.index
-        planned = plan(old, view or self.view())
+        planned = self.planner.plan(old, view or self.view())
         self.resource["status"] = msgspec.json.decode(msgspec.json.encode(planned.status))
         for kind, name, built, found in planned.writes[:most]:
             if self.children.get((kind.name, name)) is not found:

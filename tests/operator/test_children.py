@@ -11,7 +11,7 @@ from mirach_operator.definitions.crds import MAX_INDEX_NAME
 from mirach_operator.planning.plan import build
 from mirach_operator.planning.rollout import Member
 from mirach_operator.planning.view import Problem
-from mirach_operator.running.releaser import from_afar
+from mirach_operator.running.redis_urls import from_afar
 from mirach_protocol.spec import read_spec
 from tests.operator.resources import EVERYTHING, MODEL
 from tests.operator.simulation import Simulation
@@ -93,6 +93,40 @@ def test_two_bundles_in_one_claim_share_a_volume():
     assert sum("persistentVolumeClaim" in volume for volume in router["volumes"]) == 1
 
 
+@pytest.mark.parametrize("part", ["requests", "limits"])
+def test_a_slice_of_a_gpu_takes_the_place_of_a_whole_one(part):
+    (node,) = pods(children(device="gpu", resources={part: {"nvidia.com/mig-1g.10gb": "1"}}), "node")
+    assert node["containers"][0]["resources"]["limits"] == {"nvidia.com/mig-1g.10gb": "1"}
+    assert [each["key"] for each in node["tolerations"]] == ["nvidia.com/gpu"]
+
+
+def test_an_evicted_node_serves_until_dns_shows_the_others():
+    (node,) = pods(children(replicas=2), "node")
+    assert node["containers"][0]["lifecycle"] == {"preStop": {"sleep": {"seconds": 35}}}
+    assert node["terminationGracePeriodSeconds"] == 35 + 120
+
+
+def test_the_cluster_may_choose_the_user_and_secrets_stay_readable():
+    (node, *_) = pods(children(**EVERYTHING, podSecurityContext={}), "node")
+    assert node["securityContext"].keys() == {"runAsNonRoot", "fsGroupChangePolicy", "seccompProfile"}
+    assert {each["secret"]["defaultMode"] for each in node["volumes"] if "secret" in each} == {0o444}
+
+
+def test_certificates_are_where_the_reference_says():
+    def secret_at(pod, folder):
+        (name,) = (
+            each["name"] for each in pod["containers"][0]["volumeMounts"] if each["mountPath"] == folder
+        )
+        return next(each["secret"]["secretName"] for each in pod["volumes"] if each["name"] == name)
+
+    built = children(**EVERYTHING)
+    for pod in pods(built, "node") + pods(built, "indexer"):
+        assert secret_at(pod, "/etc/mirach/secrets/tls") == "tls"
+    (router,) = pods(built, "router")
+    assert {"name": "SSL_CERT_FILE", "value": "/etc/mirach/redis/ca.crt"} in router["containers"][0]["env"]
+    assert secret_at(router, "/etc/mirach/redis") == "tls"
+
+
 def test_policies_admit_only_who_is_named():
     def admitted(**given):
         built = children(networkPolicy=given)
@@ -121,6 +155,7 @@ def test_policies_admit_only_who_is_named():
         ("redis://redis", "redis://redis.team.svc"),
         ("rediss://u:p@ss@cache:6380/2?db=1\n", "rediss://u:p@ss@cache.team.svc:6380/2?db=1"),
         ("redis://cache.other:6379/0", "redis://cache.other:6379/0"),
+        ("rediss://a.b?ssl_keyfile=/key&socket_timeout=1e9&password=p%26", "rediss://a.b?password=p%26"),
         ("redis://[::1]:6379", "redis://[::1]:6379"),
         *(
             (url, None)

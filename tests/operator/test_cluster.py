@@ -189,6 +189,7 @@ def test_an_index_with_everything_says_what_it_lacks_and_then_settles(apply, clu
     assert (
         "Secret access does not exist" in ads.until_reason("MissingSecret")["conditions"]["Ready"]["message"]
     )
+    assert ads.children("deployments") == {}
     add_secret(ads, "access", text="redis://:hunter2@127.0.0.1:1")
     add_secret(ads, "tls", **dict.fromkeys(["tls.crt", "tls.key", "ca.crt"], "hunter2"))
     ads.until_reason("MissingVolume")
@@ -212,11 +213,15 @@ def test_an_index_with_everything_says_what_it_lacks_and_then_settles(apply, clu
     time.sleep(1)
     assert operator.writes() == written
 
-    ads.change(gpuImage="example.org/mirach:2")  # every GPU is taken, so there is none for a surge
+    before = ads.children("pods").keys()
+    cluster.api.patch("secrets", "tls", {"stringData": {"ca.crt": "hunter2, renewed"}}, ads.namespace)
+    # Any change of the spec has the Secrets read now. Every GPU is taken, so there is none for a surge.
+    ads.change(gpuImage="example.org/mirach:2")
     conditions = ads.until_reason("NoFreeGpu")["conditions"]
     assert (conditions["Serving"]["status"], conditions["Degraded"]["status"]) == ("True", "True")
     ads.change(nodes={"surge": False})
     ads.until_reason()
+    assert not before & ads.children("pods").keys()
     everything = [
         ads.get(),
         ads.events(),
@@ -305,6 +310,7 @@ def test_what_cannot_be_created_is_reported_and_deletion_needs_no_operator(apply
         (invalid, "Refused", "nodeSelector"),
     ]:
         assert words in applied.until_reason(reason)["conditions"]["Ready"]["message"]
+    assert taken.children("deployments") == {}
     wait_until(lambda: operator.is_quiet_for(2.2), what="a round of surveys without a write")
     operator.kill()
     for applied in (taken, unusable, invalid, altered):

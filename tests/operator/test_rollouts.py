@@ -1,5 +1,6 @@
 """Plans, followed through in a simulated cluster."""
 
+import dataclasses
 import random
 from datetime import timedelta
 
@@ -7,9 +8,11 @@ import pytest
 
 from mirach_operator.children.names import GENERATION, SET
 from mirach_operator.planning.conditions import find
-from mirach_operator.planning.plan import build, plan
+from mirach_operator.planning.plan import build
+from mirach_operator.planning.problems import worst_problem
 from mirach_operator.planning.rollout import Member
 from mirach_operator.planning.view import Reading, is_ready, label, name_of, routes_of
+from tests.operator.resources import merged
 from tests.operator.simulation import Simulation
 
 A, B = {"path": "/models/a"}, {"path": "/models/b"}
@@ -100,6 +103,56 @@ def test_a_rollback_does_not_wait_for_new_shards():
     assert roles(cluster.index.status) == expected
 
 
+def test_an_autoscaler_can_relieve_the_old_set_while_a_new_one_starts():
+    def replicas_after(**change):
+        cluster.change(**change)
+        return [each.settings["replicas"] for each in cluster.settle().sets]
+
+    cluster = Simulation(replicas=2)
+    cluster.settle()
+    assert replicas_after(shards=2, replicas=3, image="bad") == [2, 3]
+    assert replicas_after(replicas=4) == [4, 4]
+    assert replicas_after(replicas=1) == [4, 1]
+
+
+def test_an_autoscaler_judges_by_the_set_with_the_most_requests():
+    status = Simulation(model=A | {"canary": B | {"share": 100}}).settle()
+    assert f"{SET}={status.sets[1].name}" in status.selector.split(",")
+
+
+def test_what_is_not_needed_goes_but_for_a_users_copy_of_a_child():
+    cluster = Simulation(replicas=2)
+    cluster.settle()
+    service = cluster.children["Service", "ads"]
+    cluster.children["Service", "ads-public"] = merged(service, {"metadata": {"name": "ads-public"}})
+    before = set(cluster.children)
+    cluster.change(replicas=1)
+    cluster.settle()
+    assert before - cluster.children.keys() == {("PodDisruptionBudget", "ads-cpu1-0")}
+
+
+def test_a_pod_that_waits_for_a_stopping_ones_gpu_is_no_problem():
+    cluster = Simulation(device="gpu", replicas=2)
+    cluster.settle()
+    old, new = cluster.of("node")
+    unplaced = {"type": "PodScheduled", "reason": "Unschedulable", "message": "Insufficient nvidia.com/gpu"}
+    cluster.pods[name_of(new)] = new | {"status": {"conditions": [unplaced]}}
+    assert worst_problem(cluster.view()).reason == "NoFreeGpu"
+    cluster.stop(old)
+    assert worst_problem(cluster.view()) is None
+
+
+@pytest.mark.parametrize(("host", "expected"), [("b", "VolumeNotShared"), ("a", None), (None, None)])
+def test_a_claim_that_a_second_host_cannot_mount_is_named(host, expected):
+    cluster = Simulation(replicas=2, snapshots={"claimName": "disk"})
+    cluster.settle()
+    for pod, place, phase in zip(cluster.of("node"), ("a", host), ("Running", "Pending"), strict=True):
+        cluster.pods[name_of(pod)] = merged(pod, {"spec": {"nodeName": place}, "status": {"phase": phase}})
+    assert worst_problem(cluster.view()) is None
+    problem = worst_problem(dataclasses.replace(cluster.view(), unshared_claims={"disk"}))
+    assert (problem and problem.reason) == expected
+
+
 def test_a_lost_status_costs_no_set_that_routers_use():
     cluster = Simulation(model=A)
     cluster.settle()
@@ -120,9 +173,12 @@ def test_a_router_on_a_lost_host_holds_the_old_set_only_for_a_while():
         cluster.operate()
         cluster.control()
     cluster.pods[name_of(lost)] = lost
-    assert [each.role for each in plan(cluster.index, cluster.view()).status.sets] == ["Main", "Leaving"]
+    assert [each.role for each in cluster.planner.plan(cluster.index, cluster.view()).status.sets] == [
+        "Main",
+        "Leaving",
+    ]
     cluster.now += timedelta(minutes=2)
-    assert [each.role for each in plan(cluster.index, cluster.view()).status.sets] == ["Main"]
+    assert [each.role for each in cluster.planner.plan(cluster.index, cluster.view()).status.sets] == ["Main"]
 
 
 def hear(cluster, set_name, **reading):

@@ -26,5 +26,8 @@
   resources: [secrets]
   verbs: [get]
 - apiGroups: ['']
+  resources: [persistentvolumeclaims]
+  verbs: [get]
+- apiGroups: ['']
   resources: [events]
   verbs: [create]

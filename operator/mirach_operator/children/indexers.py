@@ -27,6 +27,5 @@ def indexer_children(index: Index, nodes: NodeSet) -> list[Manifest]:
     )
     return [
         *program.config_maps,
-        workloads.deployment(index, name, labels, template, spec.indexers.replicas, surge=1),
-        workloads.budget(index, name, labels),
+        *workloads.deployed(index, name, labels, template, spec.indexers.replicas, surge=1),
     ]

@@ -10,6 +10,7 @@ NAME, INSTANCE, COMPONENT, MANAGED_BY = (
 )
 SET, SHARD, GENERATION = "mirach.dev/set", "mirach.dev/shard", "mirach.dev/generation"
 DIGEST = "mirach.dev/digest"  # an annotation: of the child as it was built, or of a pod's template
+BUILT_AS = "mirach.dev/built-as"  # an annotation: the child's name, which tells it from a copy
 ROUTES = "mirach.dev/routes"  # an annotation of routers: the sets in their file, with commas between
 
 Labels = dict[str, str]
@@ -42,7 +43,7 @@ def child(index: Index, kind: Kind, name: str, labels: Labels, **content: object
         "name": name,
         "namespace": index.namespace,
         "labels": labels | {MANAGED_BY: OPERATOR},
-        "annotations": {DIGEST: digest(content)},
+        "annotations": {DIGEST: digest(content), BUILT_AS: name},
         "ownerReferences": [owner | {"controller": True}],
     }
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **content}

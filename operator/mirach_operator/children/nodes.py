@@ -1,4 +1,4 @@
-"""A set's nodes: for each shard a Deployment, a headless Service and a disruption budget."""
+"""A set's nodes: for each shard a Deployment and a headless Service."""
 
 from collections.abc import Iterator
 
@@ -14,18 +14,18 @@ _GRACE_S = 120  # to finish calls, and then to save a snapshot
 
 def node_children(index: Index, nodes: NodeSet) -> Iterator[Manifest]:
     resources = workloads.allowance(nodes.resources, "1", "2Gi", gpus=int(nodes.device == "gpu"))
+    # A drain takes the next replica as soon as this one's successor is ready, and DNS may not show that yet.
+    linger_s = index.spec.handover_seconds
     for shard in range(nodes.shards):
         name, labels = shard_name(index, nodes, shard), shard_selector(index, nodes, shard)
         program = _program(index, nodes, shard, workloads.threads(resources))
         template = workloads.pod_template(
-            program, labels, nodes.pods, nodes.image, resources, workloads.HTTP_CHECKS, _GRACE_S
+            program, labels, nodes.pods, nodes.image, resources, workloads.HTTP_CHECKS, _GRACE_S, linger_s
         )
-        surge, overlap_s = int(nodes.pods.surge), index.spec.handover_seconds
         yield from program.config_maps
         # Routers follow each node's health themselves, and so should learn of a new one early.
         yield service(index, name, labels, clusterIP="None", publishNotReadyAddresses=True)
-        yield workloads.deployment(index, name, labels, template, nodes.replicas, surge, overlap_s)
-        yield workloads.budget(index, name, labels)
+        yield from workloads.deployed(index, name, labels, template, nodes.replicas, int(nodes.pods.surge))
 
 
 def _program(index: Index, nodes: NodeSet, shard: int, threads: int) -> Program:

@@ -6,11 +6,11 @@ import posixpath
 from mirach_operator.children.names import GRPC_PORT, METRICS_PORT, STATUS_PORT, child, selector
 from mirach_operator.index import Index, digest
 from mirach_operator.kinds import CONFIG_MAP, INDEX, Manifest
+from mirach_operator.references import TLS_KEYS, Use
 from mirach_protocol.resource.models import Bundle
 from mirach_protocol.resource.notation import SecretKey
 
 EVERYWHERE = "0.0.0.0"  # gRPC takes it to include IPv6
-TLS_KEYS = ("tls.crt", "tls.key", "ca.crt")
 POD_NAME = "$(POD_NAME)"
 
 
@@ -30,6 +30,7 @@ class Program:
         self.volumes: dict[str, Manifest] = {}
         self.mounts: dict[str, Manifest] = {}
         self.config_maps: list[Manifest] = []
+        self.annotations: dict[str, str] = {}
         self.mount("tmp", "/tmp", {"emptyDir": {}}, is_writable=True)
         self._add_telemetry()
 
@@ -75,12 +76,21 @@ class Program:
 
     def use_kafka(self, generation: str | None) -> None:
         kafka = self.index.kafka
-        self.option("kafka", kafka.brokers.replace(" ", ""))
-        self.option("topic", kafka.topic)
-        self.option("topic-prefix", self.index.topic_prefix)
+        for name, value in self.index.kafka_options().items():
+            self.option(name, value)
         self.option("generation", generation)
         if secret := kafka.properties_secret:
             self.option("kafka-properties", *self._secret("kafka", secret.name, {secret.key: "properties"}))
+        for name in kafka.file_secrets:
+            self.mount(f"secret-{digest(name)}", f"/etc/mirach/secrets/{name}", _secret_volume(name))
+        self._restart_with("kafka")
+
+    def use_redis(self) -> None:
+        if redis := self.index.spec.redis:
+            self.variable("MIRACH_REDIS", redis.url or redis.url_secret)
+            if secret := redis.ca_secret:  # the URL may be in a Secret, where no option can be added
+                self.variable("SSL_CERT_FILE", *self._secret("redis", secret.name, {secret.key: "ca.crt"}))
+            self._restart_with("redis")
 
     def listen(self, verify_clients: bool) -> list[str]:
         """Returns the TLS files, if any."""
@@ -95,10 +105,14 @@ class Program:
         self.option("tls-client-ca", ca if verify_clients else None)
         return files
 
+    def _restart_with(self, use: Use) -> None:
+        """A process reads these Secrets once, so a change of them must change its pod's template."""
+        if fingerprint := self.index.status.secrets.get(use):
+            self.annotations[f"mirach.dev/{use}-secrets"] = fingerprint
+
     def _secret(self, volume: str, name: str, files: dict[str, str]) -> list[str]:
         items = [{"key": key, "path": path} for key, path in files.items()]
-        source = {"secret": {"secretName": name, "items": items, "defaultMode": 0o440}}
-        folder = self.mount(volume, f"/etc/mirach/{volume}", source)
+        folder = self.mount(volume, f"/etc/mirach/{volume}", _secret_volume(name, items=items))
         return [f"{folder}/{path}" for path in files.values()]
 
     def _add_telemetry(self) -> None:
@@ -115,3 +129,9 @@ class Program:
             self.variable("OTEL_EXPORTER_OTLP_HEADERS", tracing.headers_secret)
             self.variable("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
             self.variable("OTEL_TRACES_SAMPLER_ARG", tracing.sample_ratio)
+            self._restart_with("tracing")
+
+
+def _secret_volume(name: str, **more: object) -> Manifest:
+    """Any user of its one container may read it, so that the pod needs no fsGroup."""
+    return {"secret": {"secretName": name, "defaultMode": 0o444, **more}}

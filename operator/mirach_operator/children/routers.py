@@ -21,8 +21,8 @@ def router_children(index: Index, routes: Sequence[tuple[NodeSet, int]]) -> list
     for part, file in zip(("cert", "key", "ca"), files, strict=False):
         program.option(f"node-tls-{part}", file)
     program.option("drain-delay", spec.handover_seconds)
-    if spec.redis:
-        program.variable("MIRACH_REDIS", spec.redis.url or spec.redis.url_secret)
+    program.use_redis()
+    program.annotations[ROUTES] = ",".join(nodes.name for nodes, _ in routes)
     template = workloads.pod_template(
         program,
         labels,
@@ -31,14 +31,12 @@ def router_children(index: Index, routes: Sequence[tuple[NodeSet, int]]) -> list
         workloads.allowance(spec.routers.resources, "500m", "1Gi" if spec.model else "512Mi"),
         workloads.HTTP_CHECKS,
         grace_s=spec.handover_seconds + _FINISHING_S,
-        annotations={ROUTES: ",".join(nodes.name for nodes, _ in routes)},
     )
     return [
         *program.config_maps,
         service(index, index.name, labels),
         service(index, name, labels, clusterIP="None"),
-        workloads.deployment(index, name, labels, template, spec.routers.replicas, surge="50%"),
-        workloads.budget(index, name, labels),
+        *workloads.deployed(index, name, labels, template, spec.routers.replicas, surge="50%"),
     ]
 
 

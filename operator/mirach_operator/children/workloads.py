@@ -1,5 +1,6 @@
 """Deployments whose pods pass the restricted Pod Security level, and their disruption budgets."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -11,13 +12,11 @@ from mirach_operator.index import Index, digest
 from mirach_operator.kinds import BUDGET, DEPLOYMENT, Manifest
 from mirach_protocol.resource.pods import Pods, Resources
 
-GPU = "nvidia.com/gpu"
-_USER = 65532
+GPU_VENDOR = "nvidia.com/"
+GPU = f"{GPU_VENDOR}gpu"
+_IDS = dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), 65532)
 _POD_SECURITY = {
     "runAsNonRoot": True,
-    "runAsUser": _USER,
-    "runAsGroup": _USER,
-    "fsGroup": _USER,
     "fsGroupChangePolicy": "OnRootMismatch",
     "seccompProfile": {"type": "RuntimeDefault"},
 }
@@ -36,8 +35,8 @@ def allowance(given: Resources, cpu: str, memory: str, gpus: int = 0) -> Manifes
         {name: str(each) for name, each in part.items()} for part in (given.requests, given.limits)
     )
     defaults = {name: each for name, each in {"cpu": cpu, "memory": memory}.items() if name not in limits}
-    if gpus:
-        limits.setdefault(GPU, requests.get(GPU, str(gpus)))
+    if gpus:  # the spec may name a slice of one instead, such as nvidia.com/mig-1g.10gb
+        limits = (_gpus(requests | limits) or {GPU: str(gpus)}) | limits
     return {"requests": defaults | requests, "limits": limits}
 
 
@@ -54,8 +53,10 @@ def pod_template(
     resources: Manifest,
     checks: tuple[Manifest, ...],
     grace_s: int,
-    annotations: Labels | None = None,
+    linger_s: int = 0,
 ) -> Manifest:
+    """A stopping pod serves on for `linger_s` before it gets SIGTERM, and then has `grace_s`."""
+    context = program.index.spec.pod_security_context
     live, ready = (check | {"timeoutSeconds": 5} for check in checks)
     container = {
         "name": program.component,
@@ -71,18 +72,20 @@ def pod_template(
         "securityContext": _CONTAINER_SECURITY,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    if linger_s:
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": linger_s}}}
     tolerations = [_present(msgspec.to_builtins(each)) for each in pods.tolerations]
-    if GPU in resources["limits"]:
+    if _gpus(resources["limits"]):
         tolerations.append({"key": GPU, "operator": "Exists", "effect": "NoSchedule"})
     spec = {
         "containers": [container],
         "volumes": list(program.volumes.values()),
-        "securityContext": _POD_SECURITY,
+        "securityContext": _POD_SECURITY | (_IDS if context is None else context),
         "serviceAccountName": program.index.spec.service_account_name,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "imagePullSecrets": [{"name": name} for name in program.index.spec.image_pull_secrets],
-        "terminationGracePeriodSeconds": grace_s,
+        "terminationGracePeriodSeconds": linger_s + grace_s,
         "nodeSelector": dict(pods.node_selector),
         "affinity": _over_zones(labels) | (pods.affinity or {}),
         "tolerations": tolerations,
@@ -92,42 +95,37 @@ def pod_template(
     }
     metadata = {
         "labels": {**pods.pod_labels, **labels, MANAGED_BY: OPERATOR},
-        "annotations": {**pods.pod_annotations, **(annotations or {})},
+        "annotations": {**pods.pod_annotations, **program.annotations},
     }
     metadata["annotations"][DIGEST] = digest([metadata, spec])
     return {"metadata": metadata, "spec": _present(spec)}
 
 
-def deployment(
-    index: Index,
-    name: str,
-    labels: Labels,
-    template: Manifest,
-    replicas: int,
-    surge: int | str,
-    overlap_s: int = 0,
-) -> Manifest:
-    """With a surge, no pod stops until its replacement has been ready for `overlap_s`."""
+def deployed(
+    index: Index, name: str, labels: Labels, template: Manifest, replicas: int, surge: int | str
+) -> Iterator[Manifest]:
+    """With a surge, no pod stops until its replacement is ready. A budget could not protect a lone pod."""
     pace = {"maxSurge": surge, "maxUnavailable": 0 if surge else 1}
     spec = {
         "replicas": replicas,
         "selector": {"matchLabels": labels},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": pace},
-        "minReadySeconds": overlap_s,
-        "progressDeadlineSeconds": overlap_s + 600,
+        "progressDeadlineSeconds": index.spec.handover_seconds + 600,
         "revisionHistoryLimit": 0,
         "template": template,
     }
-    return child(index, DEPLOYMENT, name, labels, spec=spec)
+    yield child(index, DEPLOYMENT, name, labels, spec=spec)
+    if replicas > 1:
+        budget = {
+            "selector": spec["selector"],
+            "maxUnavailable": 1,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        }
+        yield child(index, BUDGET, name, labels, spec=budget)
 
 
-def budget(index: Index, name: str, labels: Labels) -> Manifest:
-    spec = {
-        "selector": {"matchLabels": labels},
-        "maxUnavailable": 1,
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
-    }
-    return child(index, BUDGET, name, labels, spec=spec)
+def _gpus(amounts: dict[str, str]) -> dict[str, str]:
+    return {name: amount for name, amount in amounts.items() if name.startswith(GPU_VENDOR)}
 
 
 def _over_hosts(labels: Labels) -> Manifest:

@@ -1,5 +1,6 @@
 """What the operator reports. An index's `sets` are also its whole memory of a rollout."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from mirach_protocol.resource.index import Device
@@ -41,7 +42,10 @@ class IndexStatus(Part, omit_defaults=True):
     observed_generation: Annotated[int, about("Of the spec that this status describes.")] = 0
     conditions: Annotated[Conditions, about("Ready, Serving and Degraded.")] = ()
     address: Annotated[str | None, about("Where clients search.")] = None
-    topic_prefix: Annotated[str | None, about("For `mirach publish --topic-prefix`.")] = None
+    topic_prefix: Annotated[str | None, about("Begins the names of the index's own topics and groups.")] = (
+        None
+    )
+    publish_options: Annotated[str | None, about("What `mirach publish` needs to find this index.")] = None
     ads: Annotated[int | None, about("Stored ads, serving or not.")] = None
     lag_seconds: Annotated[int | None, about("The worst staleness of a serving node, rounded down.")] = None
     model: Annotated[str | None, about("The name of the model that the Main set serves.")] = None
@@ -49,6 +53,9 @@ class IndexStatus(Part, omit_defaults=True):
     replicas: Annotated[int | None, about("Ready nodes of the shard that has the fewest.")] = None
     selector: Annotated[str | None, about("One shard's pods, by which an autoscaler judges all.")] = None
     sets: Annotated[tuple[SetStatus, ...], about("Each whole copy of the index that is running.")] = ()
+    secrets: Annotated[
+        Mapping[str, str], about("Salted digests of the Secrets that pods read at their start.")
+    ] = {}
 
 
 class FeatureStatus(Part, omit_defaults=True):

@@ -38,6 +38,8 @@ def essence(found: Manifest) -> list[Any]:
 
 
 def _is_within(built: Any, found: Any, field: str = "") -> bool:
+    if built == found:
+        return True
     if found is None:
         return not built  # empty values are not stored
     if field in ("requests", "limits"):
@@ -48,7 +50,7 @@ def _is_within(built: Any, found: Any, field: str = "") -> bool:
         return all(_is_within(value, found.get(name), name) for name, value in built.items())
     if isinstance(built, list):
         return len(built) == len(found) and all(map(_is_within, built, found))
-    return built == found
+    return False
 
 
 def _additions(found: Manifest) -> Iterator[str]:

@@ -4,27 +4,39 @@ import re
 from collections.abc import Iterator
 
 from mirach_operator.children.names import COMPONENT, GENERATION, SET, SHARD
-from mirach_operator.children.workloads import GPU
+from mirach_operator.children.workloads import GPU_VENDOR
 from mirach_operator.kinds import DEPLOYMENT, Manifest
-from mirach_operator.planning.view import Problem, View, condition, is_ending, is_ready, label, name_of
+from mirach_operator.planning.view import (
+    Problem,
+    View,
+    condition,
+    is_ending,
+    is_ready,
+    label,
+    mounted,
+    name_of,
+)
 
 _UNPULLED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _OWN_ERROR = "Error: "  # begins the last line of a command that explains its end
 _BY_PRECEDENCE = (
-    *("NameTaken", "Refused", "MissingSecret", "MissingVolume", "ImageUnavailable", "NoFreeGpu"),
-    *("Unschedulable", "BadModel", "KafkaUnreachable", "OutOfMemory", "Crashing", "Stale", "NotReadyInTime"),
+    *("NameTaken", "Refused", "MissingSecret", "MissingVolume", "VolumeNotShared", "ImageUnavailable"),
+    *("NoFreeGpu", "Unschedulable", "BadModel", "KafkaUnreachable", "OutOfMemory", "Crashing", "Stale"),
+    "NotReadyInTime",
 )
 
 
 def worst_problem(view: View) -> Problem | None:
-    found = list(view.problems)
+    found = [*view.refusals, *view.missing_secrets.values(), *_of_claims(view)]
+    is_making_room = any(map(is_ending, view.pods))
     for (kind, _), child in sorted(view.children.items()):
         if kind == DEPLOYMENT.name:
             found += _of_deployment(child, view)
     for pod in view.pods:
         if not is_ending(pod):
             found += _of_reading(pod, view)
-            found += () if is_ready(pod) else (*_of_scheduling(pod), *_of_containers(pod))
+            if not is_ready(pod):
+                found += [*_of_containers(pod), *(() if is_making_room else _of_scheduling(pod))]
     return min(
         found, key=lambda problem: (_BY_PRECEDENCE.index(problem.reason), problem.headline), default=None
     )
@@ -47,12 +59,29 @@ def _of_deployment(deployment: Manifest, view: View) -> Iterator[Problem]:
         yield Problem("NotReadyInTime", f"After ten minutes, {_subject(deployment)} is not ready", detail)
 
 
+def _of_claims(view: View) -> Iterator[Problem]:
+    """The kubelet tells only in an event that a volume is attached elsewhere."""
+    for claim in view.unshared_claims:
+        users = [pod for pod in view.pods if claim in mounted(pod, "persistentVolumeClaim", "claimName")]
+        hosts = {pod["spec"].get("nodeName") for pod in users if _phase(pod) == "Running"}
+        if hosts and {pod["spec"].get("nodeName") for pod in users if _phase(pod) == "Pending"} - {
+            None,
+            *hosts,
+        }:
+            detail = "make it ReadWriteMany, or ReadOnlyMany for a model"
+            yield Problem("VolumeNotShared", f"Claim {claim} cannot be mounted on a second host", detail)
+
+
+def _phase(pod: Manifest) -> str:
+    return pod.get("status", {}).get("phase", "Pending")
+
+
 def _of_scheduling(pod: Manifest) -> Iterator[Problem]:
     if (scheduled := condition(pod, "PodScheduled")).get("reason") == "Unschedulable":
         detail = scheduled.get("message", "").partition(" preemption: ")[0]
         if "persistentvolumeclaim" in detail.lower():
             yield Problem("MissingVolume", f"A volume for {_subject(pod)} is missing", detail)
-        elif f"Insufficient {GPU}" in detail:
+        elif f"Insufficient {GPU_VENDOR}" in detail:
             yield Problem("NoFreeGpu", f"No GPU is free for {_subject(pod)}", detail)
         else:
             yield Problem("Unschedulable", f"No host has room for {_subject(pod)}", detail)

@@ -49,15 +49,16 @@ def report(index: Index, view: View, members: Sequence[Member], built: Sequence[
         ("Serving", bool(serving), covered if serving else uncovered),
         ("Degraded", bool(problem), problem or Problem("NoProblem", "Nothing is known to be wrong")),
     )
-    old = index.status
+    old, busiest = index.status, max(members, key=lambda member: member.share).nodes
     status = replace(
         old,
         observed_generation=index.generation,
         conditions=tuple(restated(old.conditions, *fact, index.generation, view.now) for fact in facts),
         address=address(index, index.name),
         topic_prefix=index.topic_prefix,
+        publish_options=" ".join(f"--{name}={value}" for name, value in index.kafka_options().items()),
         replicas=view.ready_replicas(index, main),
-        selector=",".join(f"{name}={value}" for name, value in shard_selector(index, main, 0).items()),
+        selector=",".join(f"{name}={value}" for name, value in shard_selector(index, busiest, 0).items()),
         sets=tuple(member.to_status() for member in members),
     )
     return _with_figures(status, old, main, view)

@@ -78,9 +78,17 @@ def advance(index: Index, view: View) -> list[Member]:
     members = []
     for name, (role, share) in roles.items():
         nodes = wanted.get(name) or served[name].nodes
+        if role in ("Main", "Canary") and _was_scaled_up(index):
+            nodes = msgspec.structs.replace(nodes, replicas=max(nodes.replicas, index.spec.replicas))
         has_served = name in served or (role != "Starting" and view.ready_replicas(index, nodes) > 0)
         members.append(Member(nodes, role, share, has_served))
     return members
+
+
+def _was_scaled_up(index: Index) -> bool:
+    """While a new set starts. The load is on the old one, and that is what an autoscaler has seen."""
+    earlier = (each.settings["replicas"] for each in index.status.sets if each.name == index.main.name)
+    return index.spec.replicas > next(earlier, index.spec.replicas)
 
 
 def _has_caught_up(nodes: NodeSet, serving: NodeSet, view: View) -> bool:

@@ -1,6 +1,6 @@
 """What the operator sees of one index."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -45,7 +45,9 @@ class View:
     children: Mapping[tuple[str, str], Manifest]  # by kind and name
     all_pods: Sequence[Manifest]
     readings: Mapping[str, Reading] = field(default_factory=dict)  # by pod, of those that answered
-    problems: Sequence[Problem] = ()  # missing Secrets, and writes that were refused
+    refusals: Sequence[Problem] = ()  # of writes
+    missing_secrets: Mapping[str, Problem] = field(default_factory=dict)  # by name
+    unshared_claims: Collection[str] = ()  # which one host at a time can mount
 
     @cached_property
     def pods(self) -> list[Manifest]:
@@ -96,6 +98,10 @@ def label(manifest: Manifest, name: str) -> str | None:
 
 def annotation(manifest: Manifest, name: str) -> str:
     return manifest["metadata"].get("annotations", {}).get(name, "")
+
+
+def mounted(pod: Manifest, source: str, field: str) -> set[str]:
+    return {volume[source][field] for volume in pod["spec"].get("volumes", ()) if source in volume}
 
 
 def routes_of(router: Manifest) -> list[str]:

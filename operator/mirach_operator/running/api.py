@@ -3,7 +3,7 @@
 import base64
 import logging
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from kubernetes.aio import client
@@ -23,6 +23,11 @@ class Refused(Exception):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class Secret(NamedTuple):
+    uid: str
+    values: dict[str, bytes]
 
 
 class Api:
@@ -58,13 +63,15 @@ class Api:
         options = {"preconditions": seen, "propagationPolicy": "Background"}
         await self._call("DELETE", kind, metadata["namespace"], metadata["name"], options)
 
-    async def secret(self, namespace: str, name: str, *keys: str) -> list[bytes] | Problem:
+    async def secret(self, namespace: str, name: str, *keys: str) -> Secret | Problem:
+        """With only these keys, if any are given."""
         found = await self.get(SECRET, namespace, name)
         if found is None:
             return Problem("MissingSecret", f"Secret {name} does not exist in namespace {namespace}")
-        if absent := [key for key in keys if key not in found.get("data", {})]:
+        data = found.get("data", {})
+        if absent := [key for key in keys if key not in data]:
             return Problem("MissingSecret", f"Secret {name} has no key {absent[0]}")
-        return [base64.b64decode(found["data"][key]) for key in keys]
+        return Secret(found["metadata"]["uid"], {key: base64.b64decode(data[key]) for key in keys or data})
 
     async def announce(self, resource: Manifest, event: Event) -> None:
         metadata, now = resource["metadata"], timestamp(datetime.now(UTC))
@@ -94,15 +101,15 @@ class Api:
         query: dict[str, str] | None = None,
     ) -> Any:
         steps = ["apis" if kind.group else "api", kind.api_version, namespace and f"namespaces/{namespace}"]
-        request = await self._connection.param_serialize(
+        _, url, headers, *_ = await self._connection.param_serialize(
             method,
             "/" + "/".join(filter(None, [*steps, kind.plural, name])),
             query_params=list((query or {}).items()),
             header_params=dict(_HEADERS),
-            body=body,
             auth_settings=["BearerToken"],
         )
-        response = await self._connection.call_api(*request, _request_timeout=_TIMEOUT_S)
+        # The body is plain already, and `param_serialize` would copy it value by value.
+        response = await self._connection.call_api(method, url, headers, body, _request_timeout=_TIMEOUT_S)
         data = await response.read()
         if response.status < 400:
             return msgspec.json.decode(data)

@@ -1,16 +1,12 @@
-"""The operator's process. kopf watches; its handlers only fill the mirror, which wakes the workers.
-
-No handler keeps state in a resource or needs a finalizer, so deleting one never waits for the operator.
-"""
+"""The operator's process. Watches and listings fill the mirror, which wakes the workers."""
 
 import asyncio
+import gc
 import logging
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import aiohttp
-import kopf
 from kubernetes.aio import client, config
 
 from mirach_operator.index import Images
@@ -20,6 +16,7 @@ from mirach_operator.running.mirror import Key, Mirror, label_selector
 from mirach_operator.running.reconciler import Reconciler
 from mirach_operator.running.releaser import Releaser
 from mirach_operator.running.surveyor import Surveyor
+from mirach_operator.running.watches import watch
 from mirach_operator.running.workers import Workers
 from mirach_protocol.errors import InvalidInput
 
@@ -38,18 +35,13 @@ async def run(images: Images, namespaces: Sequence[str], health_url: str | None)
         except (Refused, aiohttp.ClientError, OSError) as error:
             advice = "are the CRDs installed, and may this account list them?"
             raise InvalidInput(f"the cluster cannot be read: {error}; {advice}") from None
+        gc.freeze()  # a full collection would walk the client's many classes
+        gc.set_threshold(50_000)  # and the mirror is trees, which go by themselves
         operator.started.set()
         _log.info("watching", extra={"namespaces": list(namespaces) or "all"})
         relisting = asyncio.create_task(operator.keep_listing())
         try:
-            await kopf.operator(
-                registry=_handlers(operator.mirror),
-                settings=_settings(),
-                standalone=True,
-                clusterwide=not namespaces,
-                namespaces=namespaces,
-                liveness_endpoint=health_url,
-            )
+            await watch(operator.mirror, namespaces, health_url)
         finally:
             relisting.cancel()
             await operator.stop()
@@ -61,7 +53,7 @@ class _Operator:
     ) -> None:
         self._api, self._namespaces = api, namespaces
         self.mirror, self.started = Mirror(self._wake), asyncio.Event()
-        surveyor = Surveyor(api, self.mirror, http, lambda key: self._reconciling.wake(key))
+        surveyor = Surveyor(self.mirror, http, lambda key: self._reconciling.wake(key))
         reconciler = Reconciler(api, self.mirror, surveyor.latest, images)
         self._surveying = Workers(surveyor.step, self.started)
         self._reconciling: Workers = Workers(reconciler.step, self.started)
@@ -115,29 +107,3 @@ async def _connect() -> client.ApiClient:
             f"no credentials for a cluster; run in a pod, or set KUBECONFIG ({error})"
         ) from None
     return client.ApiClient(settings)
-
-
-def _handlers(mirror: Mirror) -> kopf.OperatorRegistry:
-    def handler(kind: Kind) -> Callable[..., Any]:
-        async def on_event(event: kopf.RawEvent, **_: object) -> None:
-            (mirror.drop if event["type"] == "DELETED" else mirror.note)(kind, dict(event["object"]))
-
-        return on_event
-
-    registry = kopf.OperatorRegistry()
-    kopf.on.login(registry=registry)(kopf.login_via_client)
-    for kind in WATCHED:
-        kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)(handler(kind))
-    return registry
-
-
-def _settings() -> kopf.OperatorSettings:
-    settings = kopf.OperatorSettings()
-    settings.posting.enabled = False
-    settings.scanning.disabled = True  # it would need rights over the whole cluster
-    settings.watching.server_timeout, settings.watching.client_timeout = 300, 310  # or a watch can stall
-    settings.watching.connect_timeout = 10
-    for kind in WATCHED:
-        if selector := label_selector(kind):
-            settings.watching.label_selectors[kind.api_version, kind.plural] = selector
-    return settings

@@ -7,7 +7,7 @@ from msgspec import field
 from mirach_protocol.limits import MAX_DIM, MAX_NAME_BYTES, MAX_NAMES
 from mirach_protocol.resource.models import Model
 from mirach_protocol.resource.notation import Name, Part, Rule, Word, about, in_cluster
-from mirach_protocol.resource.pods import Count, Indexers, Nodes, Resources, Routers
+from mirach_protocol.resource.pods import Count, Indexers, Nodes, Opaque, Resources, Routers
 from mirach_protocol.resource.surroundings import Kafka, NetworkPolicy, Redis, Snapshots, Tls, Tracing
 from mirach_protocol.schedules import CLOCK_PREFIX
 
@@ -81,9 +81,13 @@ class IndexSpec(Contents):
     gpu_image: Annotated[Word | None, about("For GPU nodes. By default the operator's --gpu-image.")] = None
     image_pull_secrets: Annotated[tuple[Name, ...], about("Names of Secrets, for every pod.")] = ()
     service_account_name: Annotated[Name | None, about("For every pod. Its token is not mounted.")] = None
+    pod_security_context: Annotated[
+        Opaque | None,
+        about("Replaces the user, group and fsGroup of 65532. An empty one leaves them to OpenShift."),
+    ] = None
     handover_seconds: Annotated[
         int,
-        about("How long a pod serves on beside its replacement. It must outlast DNS caches.", ge=0, le=3600),
+        about("How long a stopping node or router serves on. It must outlast DNS caches.", ge=0, le=3600),
     ] = 35
 
     rules = (

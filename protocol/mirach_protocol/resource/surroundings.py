@@ -26,6 +26,13 @@ class Kafka(Part):
     properties_secret: Annotated[
         SecretKey | None, about("Client settings, such as SASL and TLS, as name=value lines.")
     ] = None
+    file_secrets: Annotated[
+        tuple[Name, ...],
+        about(
+            "Secrets with certificates and keys, which the properties name as /etc/mirach/secrets/NAME/KEY.",
+            max_length=8,
+        ),
+    ] = ()
     accept_partial: Annotated[
         bool, about("Start a new log though the topic's first records have expired. Unset it afterwards.")
     ] = False
@@ -47,6 +54,9 @@ class Redis(Part):
         Annotated[str, Meta(max_length=1024)] | None, about("redis://HOST:PORT/DB, or rediss:// for TLS.")
     ] = None
     url_secret: Annotated[SecretKey | None, about("Holds the URL, for one with a password.")] = None
+    ca_secret: Annotated[
+        SecretKey | None, about("A private certificate authority, as PEM, for rediss://.")
+    ] = None
 
     rules = (
         Rule(
