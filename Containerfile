@@ -29,6 +29,8 @@ RUN --mount=type=bind,target=/source \
 
 # Everything that is written goes below HOME: compiled code of Numba's and of Triton's too.
 ENV HOME=/tmp MIRACH_PRECOMPILED=/opt/mirach/precompiled PYTHONUNBUFFERED=1
+# kopf and torch ask for the user's name, which an id of the cluster's choosing does not have.
+ENV USER=mirach
 # Where some clusters, such as GKE, put the driver.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532

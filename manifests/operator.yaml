@@ -216,9 +216,13 @@ spec:
         - operator
         - --image=registry.example/mirach:0.1.0
         - --gpu-image=registry.example/mirach:0.1.0-cuda
-        - --host=0.0.0.0
+        - --host=$(POD_IP)
         - --port=8080
         env:
+        - name: POD_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.podIP
         - name: MIRACH_LOG_LEVEL
           value: info
         ports:

@@ -75,6 +75,12 @@ class Scenario:
         self.index.until_reason("Progressing")
         self.settle()
 
+    def change_secret(self) -> None:
+        index, before = self.index, self.index.status()["secrets"]
+        index.api.patch("secrets", "access", {"stringData": {"kafka": "client.id=second\n"}}, index.namespace)
+        index.until(lambda status: status["secrets"] != before, _PATIENCE_S)
+        self.settle()
+
     def add_attribute(self) -> None:
         self.settle(attributes={"age": "integer"})
         self.traffic.uses_age = True
@@ -125,6 +131,7 @@ def _steps(it: Scenario, smoke: bool) -> list[tuple[str, Callable[[], None], set
         ("Scale from 1 to 2 replicas", lambda: it.settle(replicas=2), {"a"}),
         ("Delete a node's pod", lambda: it.delete_pod("node"), {"a"}),
         ("Delete a router's pod", lambda: it.delete_pod("router"), {"a"}),
+        ("Change Kafka's Secret", it.change_secret, {"a"}),
         ("Add an attribute, and use it", it.add_attribute, {"a"}),
         ("Go from 2 to 3 shards, killing the operator twice", lambda: it.interrupt(*both, shards=3), {"a"}),
         ("Ask for a model that does not exist, and take that back", it.try_bad_model, {"a"}),

@@ -127,6 +127,11 @@ def test_certificates_are_where_the_reference_says():
     assert secret_at(router, "/etc/mirach/redis") == "tls"
 
 
+def test_every_port_can_be_on_ipv6():
+    built = children(ipv6=True)
+    assert "0.0.0.0" not in str(built) and options(pods(built, "router")[0])["--host"] == "::"
+
+
 def test_policies_admit_only_who_is_named():
     def admitted(**given):
         built = children(networkPolicy=given)

@@ -115,6 +115,17 @@ def test_an_autoscaler_can_relieve_the_old_set_while_a_new_one_starts():
     assert replicas_after(replicas=1) == [4, 1]
 
 
+def test_only_sets_that_serve_have_budgets():
+    def budgets_after(**change):
+        cluster.change(**change)
+        cluster.settle()
+        return {name for kind, name in cluster.children if kind == "PodDisruptionBudget"} - {"ads-routers"}
+
+    cluster = Simulation(replicas=2)
+    assert budgets_after() == budgets_after(device="gpu", gpuImage="bad") == {"ads-cpu1-0"}
+    assert budgets_after(gpuImage=None) == {"ads-gpu1-0"}
+
+
 def test_an_autoscaler_judges_by_the_set_with_the_most_requests():
     status = Simulation(model=A | {"canary": B | {"share": 100}}).settle()
     assert f"{SET}={status.sets[1].name}" in status.selector.split(",")

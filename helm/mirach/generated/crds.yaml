@@ -713,6 +713,10 @@ spec:
                     description: Who may read metrics and status. By default all pods of the cluster.
                 description: Who may connect to the pods.
                 default: {}
+              ipv6:
+                type: boolean
+                description: Listen on IPv6 too, as probes need where that is a pod's first address.
+                default: false
               image:
                 type: string
                 pattern: ^[!-~]+$

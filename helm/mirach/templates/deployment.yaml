@@ -9,7 +9,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "mirach.labels" . | nindent 4 }}
 spec:
-  # Two operators would undo each other's work. Indexes keep serving while there is none.
+  # Two operators of different images would undo each other's work. Indexes keep serving while there is none.
   replicas: 1
   strategy:
     type: Recreate
@@ -44,12 +44,14 @@ spec:
             - operator
             - --image={{ $repository }}:{{ $tag }}
             - --gpu-image={{ $repository }}:{{ $gpuTag }}
-            - --host=0.0.0.0
+            - --host=$(POD_IP)
             - --port=8080
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}
           env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: MIRACH_LOG_LEVEL
               value: {{ .Values.logLevel }}
             {{- with .Values.env }}

@@ -10,7 +10,6 @@ from mirach_operator.references import TLS_KEYS, Use
 from mirach_protocol.resource.models import Bundle
 from mirach_protocol.resource.notation import SecretKey
 
-EVERYWHERE = "0.0.0.0"  # gRPC takes it to include IPv6
 POD_NAME = "$(POD_NAME)"
 
 
@@ -22,7 +21,8 @@ def literal(text: object) -> str:
 class Program:
     def __init__(self, index: Index, component: str, command: str) -> None:
         self.index, self.component = index, component
-        self.args = [command, f"--host={EVERYWHERE}"]
+        self._host = "::" if index.spec.ipv6 else "0.0.0.0"
+        self.args = [command, f"--host={self._host}"]
         self.env: list[Manifest] = [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
         ]
@@ -120,7 +120,7 @@ class Program:
         place = f"k8s.namespace.name={index.namespace},k8s.pod.name={POD_NAME},mirach.index={index.name}"
         self.env.append({"name": "OTEL_RESOURCE_ATTRIBUTES", "value": place})
         self.variable("OTEL_METRICS_EXPORTER", "prometheus")
-        self.variable("OTEL_EXPORTER_PROMETHEUS_HOST", EVERYWHERE)
+        self.variable("OTEL_EXPORTER_PROMETHEUS_HOST", self._host)
         self.variable("OTEL_EXPORTER_PROMETHEUS_PORT", METRICS_PORT)
         if tracing := index.spec.tracing:
             self.variable("OTEL_TRACES_EXPORTER", "otlp")

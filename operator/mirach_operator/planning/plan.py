@@ -10,7 +10,7 @@ from mirach_operator.children.nodes import node_children
 from mirach_operator.children.routers import router_children
 from mirach_operator.definitions.status import IndexStatus
 from mirach_operator.index import Index
-from mirach_operator.kinds import CHILDREN, CONFIG_MAP, DEPLOYMENT, Kind, Manifest
+from mirach_operator.kinds import BUDGET, CHILDREN, CONFIG_MAP, DEPLOYMENT, Kind, Manifest
 from mirach_operator.planning.drift import has_drifted
 from mirach_operator.planning.report import report
 from mirach_operator.planning.rollout import Member, advance
@@ -68,7 +68,7 @@ class Planner:
 
     def plan(self, index: Index, view: View) -> Plan:
         members = advance(index, view)
-        sets = [(member.nodes, member.share, member.is_routed) for member in members]
+        sets = [(member.nodes, member.share, member.role) for member in members]
         if (inputs := (index.generation, index.status.secrets, sets)) != self._inputs:
             self._inputs, self._built, self._intact = inputs, build(index, members), {}
         writes = []
@@ -89,7 +89,9 @@ def build(index: Index, members: Sequence[Member]) -> dict[Place, Manifest]:
     """With what a pod needs before its Deployment."""
     children = policies(index)
     for member in members:
-        children += [*indexer_children(index, member.nodes), *node_children(index, member.nodes)]
+        own = [*indexer_children(index, member.nodes), *node_children(index, member.nodes)]
+        # A set that serves nobody, and may never find room for all of its pods, must not block a drain.
+        children += [each for each in own if member.role != "Starting" or each["kind"] != BUDGET.name]
     children += router_children(index, [(each.nodes, each.share) for each in members if each.is_routed])
     children.sort(key=lambda child: CHILDREN.index(_KINDS[child["kind"]]))
     return {(child["kind"], name_of(child)): child for child in children}

@@ -24,6 +24,7 @@ from mirach_operator.running.writer import Writer
 from mirach_protocol.errors import InvalidInput
 
 _OUTDATED_S, _DISPUTED_S = 0.1, 5.0
+_TROUBLED_S, _HEALTHY_S = 2.0, 5.0  # between steps that no change calls for
 
 
 @dataclasses.dataclass
@@ -34,6 +35,7 @@ class _Memory:
     inspector: Inspector
     planner: Planner
     writer: Writer
+    index: Index | None = None  # as its spec was last read
     said: tuple[IndexStatus, float] | None = None  # the last status written here, and when
 
     def is_disputed(self, old: IndexStatus, new: IndexStatus) -> bool:
@@ -60,19 +62,22 @@ class Reconciler:
             parts = Inspector(self._api), Planner(), Writer(self._api, self._mirror)
             memory = self._memories[key] = _Memory(uid, *parts)
         try:
-            await self._carry_out(key, resource, memory, await self._plan(key, resource, memory))
+            planned = await self._plan(key, resource, memory)
+            await self._carry_out(key, resource, memory, planned)
         except Refused as error:
             if error.code not in (404, 409):
                 raise
             return _OUTDATED_S
-        return None
+        return _TROUBLED_S if _is_degraded(planned.status) else _HEALTHY_S
 
     async def _plan(self, key: Key, resource: Manifest, memory: _Memory) -> Plan:
         now = datetime.now(UTC)
         try:
-            index = Index.of(resource, self._images)
+            if not (memory.index and memory.index.generation == resource["metadata"]["generation"]):
+                memory.index = Index.of(resource, self._images)
         except InvalidInput as error:
             return Plan(refused(status_of(resource), resource["metadata"]["generation"], str(error), now), [])
+        index = dataclasses.replace(memory.index, status=status_of(resource))
         found = await memory.inspector.findings(index)
         status = msgspec.structs.replace(index.status, secrets=found.fingerprints)
         view = View(
@@ -109,6 +114,10 @@ class Reconciler:
         else:
             return
         raise Refused(409, "the index has changed")
+
+
+def _is_degraded(status: IndexStatus) -> bool:
+    return any((each.type, each.status) == ("Degraded", "True") for each in status.conditions)
 
 
 def _reasons(status: IndexStatus) -> tuple:

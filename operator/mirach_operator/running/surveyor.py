@@ -22,8 +22,8 @@ Readings = dict[str, Reading]  # by pod
 
 
 class Surveyor:
-    def __init__(self, mirror: Mirror, http: aiohttp.ClientSession, done: Callable[[Key], None]) -> None:
-        self._mirror, self._http, self._done = mirror, http, done
+    def __init__(self, mirror: Mirror, http: aiohttp.ClientSession, on_news: Callable[[Key], None]) -> None:
+        self._mirror, self._http, self._on_news = mirror, http, on_news
         self.latest: dict[Key, Readings] = {}
 
     async def step(self, key: Key) -> float | None:
@@ -32,8 +32,9 @@ class Surveyor:
             return None
         pods = [pod for pod in self._mirror.of(POD, key) if _has_status_port(pod)]
         readings = zip(pods, await asyncio.gather(*map(self._read, pods)), strict=True)
-        self.latest[key] = {name_of(pod): each for pod, each in readings if each}
-        self._done(key)
+        if (heard := {name_of(pod): each for pod, each in readings if each}) != self.latest.get(key):
+            self.latest[key] = heard
+            self._on_news(key)
         ready = condition(resource, "Ready")
         is_current = ready.get("observedGeneration") == resource["metadata"]["generation"]
         return _SETTLED_S if is_current and ready["status"] == "True" else _UNSETTLED_S

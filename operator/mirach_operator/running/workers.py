@@ -10,7 +10,8 @@ import aiohttp
 from mirach_operator.running.api import Refused
 from mirach_operator.running.mirror import Key
 
-_GATHER_S = 0.05  # changes come in bursts
+# Changes come in bursts. The more indexes there are, the more it pays to gather them into one step.
+_GATHER_S, _MOST_GATHER_S = 0.01, 0.25
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 30.0
 _log = logging.getLogger("mirach.operator")
 
@@ -45,7 +46,7 @@ class Workers:
                 is_expected = isinstance(error, Refused | aiohttp.ClientError | OSError)
                 _log.warning("%s/%s will be tried again: %r", *key, error, exc_info=not is_expected)
                 delay_s, retry_s = retry_s, min(2 * retry_s, _LONGEST_RETRY_S)
-            await asyncio.sleep(_GATHER_S)
+            await asyncio.sleep(min(_GATHER_S * len(self._running), _MOST_GATHER_S))
             if delay_s is None and not woken.is_set():
                 del self._running[key]
                 return

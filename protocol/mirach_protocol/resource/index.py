@@ -77,6 +77,9 @@ class IndexSpec(Contents):
     network_policy: Annotated[NetworkPolicy, about("Who may connect to the pods.")] = field(
         default_factory=NetworkPolicy
     )
+    ipv6: Annotated[
+        bool, about("Listen on IPv6 too, as probes need where that is a pod's first address.")
+    ] = False
     image: Annotated[Word | None, about("For pods without a GPU. By default the operator's --image.")] = None
     gpu_image: Annotated[Word | None, about("For GPU nodes. By default the operator's --gpu-image.")] = None
     image_pull_secrets: Annotated[tuple[Name, ...], about("Names of Secrets, for every pod.")] = ()
