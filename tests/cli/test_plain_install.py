@@ -81,7 +81,10 @@ def test_the_rest_works(outcomes):
     assert "eligible ads/s scored" in demo and demo.endswith("pip install 'mirach[model]'\n")
 
 
-def test_every_option_is_explained():
+def test_every_command_and_option_is_explained(outcomes):
+    assert [
+        line for line, (_, output) in outcomes.items() if "...\n" in output.partition("Commands:")[2]
+    ] == []
     options = [(line, each) for line, command in commands() for each in command.params]
     assert [
         (line, each.name) for line, each in options if isinstance(each, click.Option) and not each.help

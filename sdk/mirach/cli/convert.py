@@ -23,7 +23,7 @@ _PLACES = click.option(
 )
 
 
-@click.group()
+@click.group(short_help="Convert OpenRTB requests and creatives, and Meta targeting.")
 def command() -> None:
     """Convert OpenRTB bid requests and creatives, and Meta targeting specs.
 
@@ -68,7 +68,7 @@ def meta(files: list[str], places: str | None) -> None:
 @_FILES
 @_PLACES
 def ads(files: list[str], places: str | None) -> None:
-    """Records whose targeting is a Meta spec, or that have an OpenRTB creative, to plain records."""
+    """Records with Meta targeting or OpenRTB creatives to plain ones."""
     to_expression = _from_meta(places)
 
     def converted(record: dict[str, Any]) -> dict[str, Any]:

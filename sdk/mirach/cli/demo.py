@@ -8,7 +8,7 @@ from mirach.cli._options import PATH, backend_option
 from mirach_protocol.extras import install_advice
 
 
-@click.command()
+@click.command(short_help="See the whole product at work on this machine.")
 @click.option("--movielens", "data", type=PATH, help="MovieLens-100K, as a zip file or a folder.")
 @click.option(
     "--ads", type=click.IntRange(1, 20_000_000), default=200_000, show_default=True, help="Synthetic ads."

@@ -10,7 +10,7 @@ from mirach.cli._logs import file_options, read_logs
 from mirach.cli._options import FOLDER, backend_option, json_option, model_option
 
 
-@click.command()
+@click.command(short_help="Measure a model on held-out clicks.")
 @model_option(required=True)
 @file_options
 @click.option(

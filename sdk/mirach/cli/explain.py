@@ -11,7 +11,7 @@ from mirach_protocol.limits import MAX_ID
 from mirach_protocol.replies import Explanation
 
 
-@click.command()
+@click.command(short_help="Say why an ad does or does not serve.")
 @click.argument("ad_id", type=click.IntRange(0, MAX_ID))
 @click.argument("requests", type=FILE_OR_INPUT)
 @engine_options

@@ -10,7 +10,7 @@ from mirach.cli._kafka import generation_option, open_topics, topic_options
 from mirach.cli._options import host_option, model_option, seconds_option, spec_option
 
 
-@click.command()
+@click.command(short_help="Turn Kafka's records into the index log that nodes follow.")
 @spec_option()
 @topic_options()
 @model_option(help="A bundle from `mirach train`, in place of the spec's.")

@@ -19,7 +19,7 @@ _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 _BAR_WIDTH = 40
 
 
-@click.command()
+@click.command(short_help="Load-test a server, and show its latencies.")
 @click.argument("requests", type=FILE_OR_INPUT)
 @click.option(
     "--target", metavar="HOST:PORT", default="127.0.0.1:7400", show_default=True, help="A node or router."

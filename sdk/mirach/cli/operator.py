@@ -10,7 +10,7 @@ from mirach.cli._options import PATH
 from mirach.cli.features.options import only_option, samples_option
 
 
-@click.group(invoke_without_command=True)
+@click.group(invoke_without_command=True, short_help="Run indexes in a Kubernetes cluster.")
 @click.option("--image", metavar="IMAGE", help="For pods without a GPU, unless an index names its own.")
 @click.option("--gpu-image", metavar="IMAGE", help="For GPU nodes.  [default: --image]")
 @click.option("--namespace", "namespaces", multiple=True, help="One to watch. Repeatable.  [default: all]")

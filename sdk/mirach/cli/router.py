@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mirach_protocol.wire.channels import Tls
 
 
-@click.command()
+@click.command(short_help="Serve several shards and replicas as one index.")
 @click.option(
     "--routes",
     "routes_file",

@@ -9,12 +9,12 @@ from mirach.cli._options import FILE_OR_INPUT, json_option
 from mirach_protocol.replies import Reply
 
 
-@click.command()
+@click.command(short_help="Answer a file of requests, locally or from a server.")
 @click.argument("requests", type=FILE_OR_INPUT)
 @engine_options
 @json_option(help="One JSON reply a line, in place of tables.")
 def command(requests: str, as_json: bool, **options: Any) -> None:
-    """Answer the requests in a JSON Lines file, or on standard input if it is -."""
+    """Answer the requests in a JSON file, or on standard input if it is -."""
     problems = Problems()
     for line, reply in answers(requests, open_engine(problems, **options).search, problems):
         if as_json:

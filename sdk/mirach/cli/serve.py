@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mirach_node.serving.server import Listener
 
 
-@click.command()
+@click.command(short_help="Serve an index over gRPC.")
 @index_options
 @click.option("--allow-apply", is_flag=True, help="Let callers change ads. Never with --kafka.")
 @click.option(

@@ -50,7 +50,7 @@ def feed(
 @retention_option
 @with_store
 def load(events: Path | None, profiles: Path | None, naming: Any, store: Callable) -> None:
-    """Fill Redis from logs, to start with the past in place."""
+    """Fill Redis from logs of the past."""
     from mirach_features.offline.load import load
 
     if not (events or profiles):
