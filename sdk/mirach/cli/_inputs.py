@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _PARQUET_MAGIC = b"PAR1"
 _SMALL_FILE_BYTES = 1 << 20
-RECORDS_PER_REPORT = 16_384
+_RECORDS_PER_REPORT = 16_384
 
 
 class Problems:
@@ -92,28 +92,30 @@ def objects_in(file: str, decode: Decode | None = None) -> Iterator[tuple[int, o
         yield from read_objects(text, decode)
 
 
-def _load_json(index: "Index", file: str, problems: Problems, bar: tqdm) -> None:
-    objects = objects_in(file)
-    while True:
+def in_parts(found: Iterator[tuple[int, Any]]) -> Iterator[tuple[Iterator[Any], list[int]]]:
+    """Each part's values, read as they are taken, and a list that gains their line numbers meanwhile."""
+
+    def values(part: Iterable[tuple[int, Any]], lines: list[int]) -> Iterator[Any]:
+        for line, value in part:
+            lines.append(line)
+            yield value
+
+    for first in found:
         lines: list[int] = []
-        report = index.apply(_noting_lines(islice(objects, RECORDS_PER_REPORT), lines))
-        for rejection in report.rejected:
+        yield values(chain([first], islice(found, _RECORDS_PER_REPORT - 1)), lines), lines
+
+
+def _load_json(index: "Index", file: str, problems: Problems, bar: tqdm) -> None:
+    for records, lines in in_parts(objects_in(file)):
+        for rejection in index.apply(records).rejected:
             problems.report(file, lines[rejection.position], rejection.reason)
-        if not lines:
-            return
         bar.update(len(lines))
-
-
-def _noting_lines(objects: Iterator[tuple[int, Any]], lines: list[int]) -> Iterator[Any]:
-    for line, value in objects:
-        lines.append(line)
-        yield value
 
 
 def _load_parquet(index: "Index", file: str, problems: Problems, bar: tqdm) -> None:
     with open_parquet(file) as parquet:
         bar.total, done = parquet.metadata.num_rows, 0
-        for batch in parquet.iter_batches(RECORDS_PER_REPORT):
+        for batch in parquet.iter_batches(_RECORDS_PER_REPORT):
             for rejection in index.apply_table(batch).rejected:
                 problems.report(file, done + rejection.position + 1, rejection.reason)
             done += len(batch)

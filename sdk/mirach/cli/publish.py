@@ -2,15 +2,15 @@ import sys
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mirach.cli._inputs import (
-    RECORDS_PER_REPORT,
     Problems,
+    in_parts,
     is_parquet,
     objects_in,
     open_parquet,
@@ -87,12 +87,12 @@ def _publish(
     """Each part's report, and its records' line numbers."""
     records: Iterator[tuple[int, Any]] = _rows_in(file) if is_parquet(file) else objects_in(file)
     with progress(file, "records") as bar:
-        while part := list(islice(records, RECORDS_PER_REPORT)):
-            report = publisher.publish(record for _, record in part)
+        for part, numbers in in_parts(records):
+            report = publisher.publish(part)
             for rejection in report.rejected:
-                problems.report(file, part[rejection.position][0], rejection.reason)
-            bar.update(len(part))
-            yield report, [number for number, _ in part]
+                problems.report(file, numbers[rejection.position], rejection.reason)
+            bar.update(len(numbers))
+            yield report, numbers
 
 
 def _wait(publisher: "Publisher", lines: _Lines, problems: Problems) -> None:
