@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from mirach import Index, warming
+from mirach import Index
+from mirach.index import warming
 from mirach_kernels import backend
 from mirach_kernels.backend import BackendUnavailable, DeviceFull, open_backend
 from tests.oracle import ATTRIBUTES, LABELS, World
