@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from mirach_model.inputs.fields import check_shape
 from tests.cli.isolated import outcomes_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -105,5 +106,14 @@ def outcomes(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_past_a_limit(outcomes, name):
     status, output = outcomes[command_for(name)]
-    [refusal] = [line for line in output.splitlines() if name in line]
+    lines = [line for line in output.splitlines() if " records" not in line]  # a slow run shows progress
+    [refusal] = [line for line in lines if name in line]
     assert status == 1 and CASES[name][1] in refusal and len(refusal) < 300
+
+
+@pytest.mark.parametrize(
+    ("value", "limit"), [([*MANY], "4,096"), ("x" * 10**6, "65,536")], ids=["list", "text"]
+)
+def test_an_ads_feature_past_a_limit(value, limit):
+    with pytest.raises(ValueError, match=f"features.tags: .*the limit is {limit}"):
+        check_shape({"tags": value})
