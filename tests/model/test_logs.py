@@ -9,6 +9,7 @@ from mirach_model.data.dataset import Dataset, History
 from mirach_model.data.events import Events
 from mirach_model.data.examples import TEST, TRAIN, VALIDATION, find_examples
 from mirach_model.data.logs import Logs
+from mirach_model.evaluation.requests import Requests
 from mirach_model.inputs.fields import infer_fields
 from mirach_model.settings import Recipe
 from mirach_protocol.errors import InvalidInput
@@ -41,6 +42,51 @@ def test_a_click_is_credited_to_its_impression():
     ]
     expected = [(10, 1, False), (20, 1, True), (21, 1, False), (30, 2, True), (200_000, 1, True)]
     assert labels(log(*rows)) == labels(log(*rows[::-1])) == expected
+
+
+@pytest.mark.parametrize(
+    ("user", "details", "count"),
+    [
+        ("a", {"id": [1, 2, 3]}, 3),
+        ("a", {"id": [1, 1, 2], "surface": ["feed", "story", "feed"]}, 2),
+        ("a", {"id": [None, None, None], "surface": ["feed", "story", "feed"]}, 2),
+        ("a", {"slot": [1, 2, 3]}, 3),
+        ("a", {"unnamed 0": [1, 2, 3]}, 1),
+        (None, {}, 3),
+        (None, {"id": [1, 1, 2]}, 2),
+    ],
+)
+def test_impressions_at_one_time_are_told_apart_as_they_are_online(user, details, count):
+    assert (
+        labels(log(*[(user, 10, 1, 0)] * 3, names=("user", "time", "ad", "clicked")) | details)
+        == [(10, 1, False)] * count
+    )
+
+
+def test_anonymous_clicks_are_not_one_users_double_click():
+    rows = [(None, 3600, 1, "impression")] * 5 + [(None, 3600, 1, "click")] * 3
+    assert sorted(clicked for *_, clicked in labels(log(*rows))) == [False] * 2 + [True] * 3
+
+
+def test_ids_keep_every_digit():
+    big = [2**62 + ad for ad in LOGS.events["ad"]]
+    ads = {str(2**62 + ad): features for ad, features in LOGS.ads.items()}  # as JSON gives them
+    data = Dataset(Logs(LOGS.events | {"ad": list(map(str, big))}, ads, LOGS.profiles), Recipe(history=8))
+    small = Dataset(LOGS, Recipe(history=8))
+    assert (data.catalogue.keys - 2**62).tolist() == small.catalogue.keys.tolist()
+    assert all(map(torch.equal, [*data.users, *data.ads], [*small.users, *small.ads]))
+    for bad in (-2, 2**63, "shoes", None):
+        with pytest.raises(InvalidInput, match="an ad's id"):
+            History(LOGS._replace(ads={bad: {}}), Recipe())
+
+
+def test_a_huge_users_exclusions_are_held_once():
+    steps = np.random.default_rng(0).permutation(4000)
+    history = History(Logs({"user": steps * 0, "time": steps, "ad": steps % 3900}), Recipe(repeats=False))
+    requests = Requests(history, TEST, 100)
+    for time_us, excluded in zip(requests.times_us, requests.excluded, strict=True):
+        assert excluded.tolist() == list(range(min(time_us // 10**6, 3900)))
+        assert np.shares_memory(excluded, requests.excluded[0])
 
 
 @pytest.mark.parametrize(
@@ -187,6 +233,7 @@ def test_a_field_that_is_nearly_a_number_gets_a_warning(values, odd):
     [
         ({"ad": "shoes"}, {}, "row 1: ad: an ad's id: expected a whole number"),
         ({"ad": "007"}, {}, "row 1: ad: expected an ad's id, below 2\\^63 and with no leading zero"),
+        ({"ad": 2.0**60}, {}, "row 1: ad: an ad's id: expected a whole number"),
         ({"ad": None}, {}, "row 1: ad: a click or impression needs an ad's id"),
         ({"ad": 3}, {}, "at least two ads"),
         ({"action": "tap"}, {}, "say which of 'tap' counts as a click"),

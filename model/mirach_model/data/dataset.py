@@ -18,6 +18,7 @@ from mirach_model.inputs.users import UserArrays, UserInputs
 from mirach_model.settings import Recipe, Settings
 from mirach_model.towers.sizes import Sizes
 from mirach_protocol.errors import InvalidInput
+from mirach_protocol.scalars import to_id
 
 MAX_IDS = 1 << 20
 _ENGAGEMENTS_AN_ID = 3  # an ad with fewer is known by its content alone
@@ -35,14 +36,15 @@ class History:
         self.delivery: Delivery = (
             CountedDelivery(self.events) if logs.delivery is None else LoggedDelivery(logs.delivery, recipe)
         )
-        for ad, features in logs.ads.items():
+        ads = {_ad_id(ad): features for ad, features in logs.ads.items()}
+        for ad, features in ads.items():
             try:
                 check_shape(features)
             except InvalidInput as error:
                 raise InvalidInput(f"ad {ad}: {error}") from None
         logged = self.events.ads[self.events.ads != NO_AD]
-        self.catalogue = Vocabulary(np.union1d(logged, np.array(list(logs.ads), np.int64)))
-        self.ad_features: list[Features] = [None, *map(logs.ads.get, self.catalogue.keys.tolist())]
+        self.catalogue = Vocabulary(np.union1d(logged, np.array(list(ads), np.int64)))
+        self.ad_features: list[Features] = [None, *map(ads.get, self.catalogue.keys.tolist())]
 
     def counts(self, chosen: np.ndarray) -> np.ndarray:
         """For each row of the catalogue, the weight of its examples among the chosen ones."""
@@ -116,6 +118,10 @@ class Dataset(History):
         vectors = self.encoder.encode(list(map(self.ad_inputs.text, self.ad_features)), progress)
         self.directions = principal_directions(vectors)
         return projected(vectors, self.directions)
+
+
+def _ad_id(key: object) -> int:
+    return to_id(int(key) if isinstance(key, np.integer) else "" if key is None else key, "an ad's id")
 
 
 def user_arrays(inputs: UserInputs, job: Backfill, first: int = 0) -> UserArrays:

@@ -1,13 +1,10 @@
 """Each ad's delivery context as it stood strictly before any moment."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from mirach_features.offline import columns
 from mirach_features.offline.tables import Source, Table
 from mirach_model.data.events import Events, ad_ids
-from mirach_model.data.examples import distinct_rows
 from mirach_model.data.logs import naming
 from mirach_model.inputs.context import MAX_NAMES
 from mirach_model.inputs.fields import to_number
@@ -39,8 +36,8 @@ class CountedDelivery:
     """Counts from the event log itself, under the names that `delivery` records should then use."""
 
     def __init__(self, events: Events) -> None:
-        kinds: Mapping[str, np.ndarray] = {"impressions": events.is_impression, "clicks": events.is_click}
-        rows = {kind: distinct_rows(events, chosen) for kind, chosen in kinds.items() if chosen.any()}
+        kinds = {"impressions": events.is_impression, "clicks": events.is_click}
+        rows = {kind: chosen & ~events.is_repeat for kind, chosen in kinds.items() if chosen.any()}
         self._timelines = [Timeline(events.ads[each], events.known_us[each]) for each in rows.values()]
         self.names = [f"{kind}_{window}" for kind in rows for window in _WINDOWS_US]
 

@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mirach_features import Condition, category_of, event
+from mirach_features.kernel.words import MISSING
 from mirach_features.offline import columns
 from mirach_features.offline.tables import Source, Table
-from mirach_model.data.logs import naming
+from mirach_model.data.logs import field_columns, naming
 from mirach_model.inputs.fields import to_number
 from mirach_model.settings import Recipe
 from mirach_protocol.errors import InvalidInput, shown
@@ -47,6 +50,7 @@ class Events:
                 int(lacking.argmax()), f"{self.ad_column}: a click or impression needs an ad's id"
             )
         self.is_engagement = (self.ads != NO_AD) & (self.is_click | ~self.is_impression)
+        self.is_repeat = self._repeats(recipe)
         self.teacher = np.full(len(self.ads), np.nan, np.float32)
         if self.teacher_column:
             distinct, indices = columns.converted(table, self.teacher_column, _probability)
@@ -54,6 +58,23 @@ class Events:
 
     def _column(self, given: str | None, *usual: str) -> str | None:
         return self.table.require(given) if given else next(filter(None, map(self.table.find, usual)), None)
+
+    def _repeats(self, recipe: Recipe) -> np.ndarray:
+        """Rows that were logged before: with the same `id`, or else the same fields, as it is online."""
+        table, count = self.table, len(self.ads)
+        ids = np.full(count, MISSING)
+        if id_column := table.find(recipe.id_column):
+            distinct, indices = columns.converted(table, id_column, category_of)
+            ids = np.array(distinct, np.int64)[indices]
+        keys = [self.owners, self.times_us, self.ads, self.is_click, ids]
+        for name in field_columns(table, *naming(recipe)[:3], self.ad_column):
+            codes = pc.dictionary_encode(table.column(name), "encode").indices.to_numpy()
+            keys.append(np.where(ids == MISSING, codes, 0))
+        named = {str(at): key for at, key in enumerate(keys)}
+        firsts = pa.table(named | {"row": np.arange(count)}).group_by(list(named)).aggregate([("row", "min")])
+        is_repeat = ~self.is_anonymous | (ids != MISSING)  # strangers' rows may be alike by chance
+        is_repeat[firsts["row_min"].to_numpy()] = False
+        return is_repeat
 
     def _read_answers(self, column: str) -> None:
         distinct, indices = columns.converted(self.table, column, lambda value: (value, _is_yes(value)))
@@ -89,7 +110,8 @@ def ad_ids(table: Table, column: str) -> np.ndarray:
                 f"expected an ad's id, below 2^63 and with no leading zero, got {shown(value)}"
             )
         whole = category_of(value)
-        return whole if whole >= NO_AD else to_id(value, "an ad's id")
+        may_be_rounded = isinstance(value, float) and whole >= 2**53
+        return whole if whole >= NO_AD and not may_be_rounded else to_id(value, "an ad's id")
 
     distinct, indices = columns.converted(table, column, ad_id)
     return np.array(distinct, np.int64)[indices]

@@ -51,21 +51,17 @@ def find_examples(
     return Examples(rows, clicked, weights, parts).take(weights > 0), cuts_us
 
 
-def distinct_rows(events: Events, chosen: np.ndarray) -> np.ndarray:
-    """By user, ad and time, impressions first. A row that was logged twice counts once, as it does online."""
-    rows = np.flatnonzero(chosen)
-    keys = [each[rows] for each in (events.is_click, events.times_us, events.ads, events.owners)]
-    order = np.lexsort(keys)
-    is_new = np.ones(len(rows), bool)
-    is_new[1:] = np.any([np.diff(each[order]) != 0 for each in keys], axis=0)
-    return rows[order[is_new | events.is_anonymous[rows[order]]]]
-
-
 def _labelled(events: Events) -> tuple[np.ndarray, np.ndarray]:
-    """A click is credited to the user's latest impression of that ad within a day, and takes its time."""
-    rows = distinct_rows(events, events.is_click | events.is_impression)
-    clicked, shown = events.is_click[rows], events.is_impression[rows]
-    latest = np.maximum.accumulate(np.where(shown, np.arange(len(rows)), 0))
+    """A click is credited to the user's latest impression of that ad within a day, and takes its time.
+
+    Anonymous clicks are not one user's, so each in a run takes an earlier impression than the last did.
+    """
+    rows = np.flatnonzero((events.is_click | events.is_impression) & ~events.is_repeat)
+    keys = (events.is_click, events.times_us, events.ads, events.owners)
+    rows = rows[np.lexsort([each[rows] for each in keys])]
+    clicked, shown, places = events.is_click[rows], events.is_impression[rows], np.arange(len(rows))
+    latest = np.maximum.accumulate(places * shown)
+    latest -= np.clip(places - latest - 1, 0, latest) * events.is_anonymous[rows]
     before = rows[latest]
     is_credited = (
         ~shown & shown[latest] & (events.times_us[rows] - events.times_us[before] <= _ATTRIBUTION_US)

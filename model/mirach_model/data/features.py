@@ -14,7 +14,7 @@ from mirach_features.offline import columns
 from mirach_features.offline.backfill import Backfill
 from mirach_features.offline.tables import Table
 from mirach_model.data.events import Events
-from mirach_model.data.logs import naming
+from mirach_model.data.logs import field_columns, naming
 from mirach_model.inputs.fields import infer_fields
 from mirach_model.inputs.users import RECENT_ADS, RECENT_AGES, SURFACE_ADS
 from mirach_model.settings import Recipe
@@ -50,7 +50,8 @@ def user_features(
     asked = [log.table.require(name) for name in recipe.request_fields] + [log.surface_column or ""]
     kinds = {name: _kind(log.table, name, doubts) for name in asked if name and name != log.surface_column}
     values = {name: getattr(request, kinds.get(name, "category"))(name) for name in asked if name}
-    for name in _profile_columns(profiles, recipe) if profiles and not own else ():
+    facts = field_columns(profiles, recipe.user_column, recipe.time_column, "clear") if profiles else []
+    for name in () if own else facts:
         kind = kinds.get(name) or _kind(profiles, name, doubts)  # type: ignore[arg-type]
         values[name] = getattr(request, kind)(name).otherwise(getattr(profile, kind)(name))
     for at, (name, value) in enumerate(sorted(values.items())):
@@ -88,18 +89,6 @@ def backfill(
     for fault in job.texts_in_numbers():
         raise InvalidInput(fault)
     return job
-
-
-def _profile_columns(profiles: Table, recipe: Recipe) -> list[str]:
-    others = {*map(profiles.find, (recipe.user_column, recipe.time_column, "clear"))}
-    unfit = (pa.types.is_nested, pa.types.is_temporal, pa.types.is_binary, pa.types.is_large_binary)
-    return [
-        column.name
-        for column in profiles.data.schema
-        if column.name not in others
-        and not column.name.startswith(("unnamed ", "__index_level_"))
-        and not any(test(column.type) for test in unfit)
-    ]
 
 
 def _kind(table: Table, name: str, doubts: list[str]) -> str:

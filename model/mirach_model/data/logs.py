@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from mirach_features.definition.feature import Definition
 from mirach_features.offline.logs import Naming
-from mirach_features.offline.tables import Source
+from mirach_features.offline.tables import Source, Table
 from mirach_model.inputs.fields import Features
 from mirach_model.settings import Recipe
 
@@ -20,3 +22,16 @@ class Logs(NamedTuple):
 
 def naming(recipe: Recipe) -> Naming:
     return Naming(recipe.user_column, recipe.time_column, recipe.id_column, recipe.time_zone)
+
+
+def field_columns(table: Table, *others: str) -> list[str]:
+    """Those that a record could hold as fields, but for `others` and a data frame's index."""
+    taken = set(map(table.find, others))
+    unfit = (pa.types.is_nested, pa.types.is_temporal, pa.types.is_binary, pa.types.is_large_binary)
+    return [
+        column.name
+        for column in table.data.schema
+        if column.name not in taken
+        and not column.name.startswith(("unnamed ", "__index_level_"))
+        and not any(test(column.type) for test in unfit)
+    ]

@@ -5,6 +5,8 @@ import torch
 
 from mirach_model.bundle import Model
 from mirach_model.data.dataset import History, user_arrays
+from mirach_model.data.delivery import Timeline
+from mirach_model.data.events import Events
 from mirach_model.data.features import backfill
 from mirach_model.towers.gate import Experts
 
@@ -16,26 +18,28 @@ class Requests:
 
     def __init__(self, history: History, part: int, most: int) -> None:
         examples, events = history.examples, history.events
-        self.history, self.rows = (
-            history,
-            evenly(examples.rows[examples.clicked & (examples.parts == part)], most),
-        )
+        self.history = history
+        self.rows = evenly(examples.rows[examples.clicked & (examples.parts == part)], most)
         self.ads, self.times_us = events.ads[self.rows], events.times_us[self.rows]
         self.excluded = [np.empty(0, np.int64)] * len(self.rows)
         if not history.recipe.repeats:
-            engaged = np.flatnonzero(events.is_engagement & ~events.is_anonymous)
-            engaged = engaged[np.argsort(events.owners[engaged], kind="stable")]
-            bounds = events.owners[engaged].searchsorted(
-                [events.owners[self.rows], events.owners[self.rows] + 1]
-            )
-            for at, (start, stop) in enumerate(bounds.T):
-                own = engaged[start:stop]
-                self.excluded[at] = events.ads[own[events.times_us[own] < self.times_us[at]]][
-                    -_MOST_EXCLUDED:
-                ]
+            self.excluded = _taken_before(events, self.rows)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+
+def _taken_before(events: Events, rows: np.ndarray) -> list[np.ndarray]:
+    """For each row, the ads that its user had engaged with. They are views of one array."""
+    engaged = np.flatnonzero(events.is_engagement & ~events.is_anonymous)
+    engaged = engaged[np.lexsort([each[engaged] for each in (events.times_us, events.ads, events.owners)])]
+    is_new = [np.diff(each[engaged], prepend=-1) != 0 for each in (events.ads, events.owners)]
+    firsts = engaged[np.any(is_new, axis=0)]
+    timeline = Timeline(events.owners[firsts], events.times_us[firsts])
+    ads, owners = events.ads[firsts[timeline.order]], events.owners[rows]
+    starts = timeline.before(owners, events.times_us.min(keepdims=True))
+    stops = timeline.before(owners, events.times_us[rows])
+    return [ads[start:stop][-_MOST_EXCLUDED:] for start, stop in zip(starts, stops, strict=True)]
 
 
 def experts_at(model: Model, history: History, rows: np.ndarray) -> Experts:
