@@ -81,6 +81,10 @@ def test_no_changed_byte_gives_another_model(bundle):
         ({"weigh": lambda weights: weights.pop("users.out")}, "do not fit.*users.out"),
         ({"weigh": lambda weights: weights.pop("catalogue")}, "do not fit.*catalogue"),
         ({"weigh": lambda weights: weights.update(catalogue_ads=torch.ones(2, 8))}, "catalogue_ads is not"),
+        ({"weigh": lambda weights: weights["catalogue_ads"][3].fill_(1e30)}, "catalogue_ads is not float32"),
+        ({"weigh": lambda weights: weights["catalogue"][3].fill_(0)}, "catalogue is not in order"),
+        ({"weigh": lambda weights: weights.update(odd=torch.ones(1).bfloat16())}, "'odd' has the type"),
+        ({"weigh": lambda weights: weights.update(odd=torch.ones(1).to(torch.float8_e4m3fn))}, "e4m3"),
         ({"describe": lambda about: about["sizes"].update(ids=10**8, dim=1024)}, "do not fit"),
         ({"describe": lambda about: about["sizes"].update(dim=10**9)}, "<= 1024"),
         ({"describe": lambda about: about["features"].pop(0)}, "do not fit.*model.recent_ads"),
@@ -96,6 +100,17 @@ def test_an_oversized_bundle_is_not_read(bundle, monkeypatch):
     monkeypatch.setattr(folders, "MAX_BYTES", 1000)
     with pytest.raises(InvalidBundle, match="the limit is 1,000"):
         load_model(bundle)
+
+
+@pytest.mark.parametrize("linked", ["text", "text/pooling"])
+def test_a_link_hides_no_unlisted_file(tmp_path, linked):
+    with folders.sealing(bundle := tmp_path / "bundle", KIND, "new", overwrite=False) as new:
+        (new / "text/pooling").mkdir(parents=True)
+        folders.write_json(new / "text/pooling/config.json", {})
+    (bundle / linked).symlink_to((bundle / linked).rename(tmp_path / "elsewhere"))
+    (bundle / "text/pooling/weights.bin").write_bytes(b"")
+    with pytest.raises(InvalidBundle, match=r"is not in manifest\.json"):
+        folders.Sealed(bundle, KIND).subfolder("text")
 
 
 def test_a_failed_write_leaves_the_old_bundle(bundle):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from mirach_protocol.errors import InvalidInput, shown
@@ -81,9 +82,11 @@ class Sealed:
         """Copies, so that a later change to the file cannot reach them."""
         try:
             tensors = safetensors.torch.load(self._checked(name, MAX_BYTES))
-        except safetensors.SafetensorError as error:
+        except (safetensors.SafetensorError, KeyError) as error:  # the second for a type that torch lacks
             raise self.error(f"{name}: {error}") from None
         for key, tensor in tensors.items():
+            if tensor.dtype not in (torch.float32, torch.float64, torch.int64):
+                raise self.error(f"{name}: {shown(key)} has the type {tensor.dtype}")
             if not tensor.isfinite().all():
                 raise self.error(f"{name}: {shown(key)} holds NaN or infinity")
         return tensors
@@ -91,7 +94,7 @@ class Sealed:
     def subfolder(self, name: str) -> Path:
         """For a library to read, once it is known to hold the manifest's files and no others."""
         listed = {each for each in self._manifest.files if each.startswith(f"{name}/")}
-        for each in sorted(listed | {each for each in _names(self.path) if each.startswith(f"{name}/")}):
+        for each in sorted(listed | {f"{name}/{each}" for each in _names(self.path / name)}):
             self._checked(each, MAX_BYTES)
         return self.path / name
 
@@ -179,7 +182,9 @@ def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
 
 
 def _names(folder: Path) -> list[str]:
-    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if not file.is_dir())
+    """A link to a folder counts as a file, since what it holds is not searched."""
+    files = (each for each in folder.rglob("*") if each.is_symlink() or not each.is_dir())
+    return sorted(file.relative_to(folder).as_posix() for file in files)
 
 
 def _described(path: Path) -> _File:

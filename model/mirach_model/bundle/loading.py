@@ -17,6 +17,7 @@ from mirach_model.towers.network import Network
 from mirach_model.towers.sizes import Sizes
 
 _LARGEST_WEIGHT = 1e4  # trained ones stay below 100, and no product of these overflows
+_PRODUCT_TABLES = ("catalogue_ads", "catalogue_sentences", "directions")
 
 
 def load_model(folder: str | PathLike[str]) -> Model:
@@ -32,7 +33,7 @@ def load_model(folder: str | PathLike[str]) -> Model:
         weights = {key: tensors.pop(key) for key in network.state_dict() if key in tensors}
         network.load_state_dict(weights, assign=True)
         _check_tables(tensors, description.sizes)
-        for key, each in weights.items():
+        for key, each in (weights | {key: tensors[key] for key in _PRODUCT_TABLES}).items():
             if each.dtype != torch.float32 or (each.abs() > _LARGEST_WEIGHT).any():
                 raise ValueError(f"{key} is not float32 of at most {_LARGEST_WEIGHT:g}")
         model = Model(sealed.name, description, network, tensors, encoder)
@@ -58,6 +59,8 @@ def _check_tables(tables: dict[str, Tensor], sizes: Sizes) -> None:
     for key, (dtype, *shape) in expected.items():
         if tables[key].dtype != dtype or list(tables[key].shape) != shape:
             raise ValueError(f"{key} is not {dtype} of shape {shape}")
+        if key not in _PRODUCT_TABLES and (tables[key][..., 1:] < tables[key][..., :-1]).any():
+            raise ValueError(f"{key} is not in order")
 
 
 def _try(model: Model) -> None:
