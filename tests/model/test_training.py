@@ -150,6 +150,25 @@ def test_a_seed_gives_one_bundle_even_if_interrupted(tmp_path):
     assert sorted(each.name for each in tmp_path.iterdir()) == ["resumed", "whole"]
 
 
+def test_an_evaluation_that_would_mislead_is_refused(tmp_path):
+    for name, share in (("early", 0.2), ("late", 0.05)):
+        train(LOGS, tmp_path / name, Recipe(validation_share=share), replace(TINY, epochs=1))
+    with pytest.raises(InvalidInput, match="may have learnt from these clicks"):
+        evaluate(tmp_path / "early", LOGS, engine, against=[tmp_path / "late"], validation=True)
+    clicks = LOGS.events | {"action": ["click"] * len(LOGS.events["ad"])}
+    with pytest.raises(InvalidInput, match="was trained on a log with impressions"):
+        evaluate(tmp_path / "early", LOGS._replace(events=clicks), engine)
+
+
+def test_the_loss_makes_its_tensors_on_its_own_device():
+    """As with a GPU, torch's default device is here not the network's."""
+    data, cpu = Dataset(LOGS, Recipe(repeats=False)), torch.device("cpu")
+    objective = Objective(Network(data.sizes(TINY), 0), data, TINY, cpu)
+    examples, negatives = torch.arange(50), Sampler(data.exposures).negatives(20)
+    with torch.device("meta"):
+        assert objective(examples, negatives).isfinite()
+
+
 def test_settings_have_bounds(tmp_path):
     with pytest.raises(InvalidInput, match="interests: expected int <= 13"):
         train(LOGS, tmp_path / "model", settings=Settings(interests=14))

@@ -83,10 +83,13 @@ def evaluate(
         raise InvalidInput(
             f"{history.events.table.name}: it has no clicks that were held out from {model.name}"
         )
+    if made.has_impressions != history.has_impressions:
+        had = "with" if made.has_impressions else "without"
+        raise InvalidInput(f"{model.name} was trained on a log {had} impressions; give it one of that kind")
+    cut = slice(part - 1, part)  # where these clicks start, unless the split is by user
     for other in others:
-        if (theirs := provenance(other)).recipe.split != made.recipe.split or theirs.cuts_us[
-            1:
-        ] > made.cuts_us[1:]:
+        theirs = provenance(other)
+        if theirs.recipe.split != made.recipe.split or theirs.cuts_us[cut] > made.cuts_us[cut]:
             raise InvalidInput(
                 f"{other.name} may have learnt from these clicks; make it the model to evaluate"
             )
