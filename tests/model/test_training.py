@@ -13,7 +13,9 @@ from mirach_model.evaluation.run import evaluate
 from mirach_model.settings import Recipe, Settings
 from mirach_model.towers.gate import Experts, relevance
 from mirach_model.towers.network import Network
+from mirach_model.training import optimiser
 from mirach_model.training.objective import Objective
+from mirach_model.training.processes import Team
 from mirach_model.training.run import train
 from mirach_model.training.sampling import Sampler
 from mirach_protocol.errors import InvalidInput
@@ -134,7 +136,10 @@ def test_a_rankers_scores_are_distilled(tmp_path):
     assert places[0] < 8 and places[1] >= 10
 
 
-def test_a_seed_gives_one_bundle_even_if_interrupted(tmp_path):
+@pytest.mark.parametrize("many_ids", [10**6, 1])
+def test_a_seed_gives_one_bundle_even_if_interrupted(tmp_path, monkeypatch, many_ids):
+    monkeypatch.setattr(optimiser, "_MANY_IDS", many_ids)
+
     def interrupt(line):
         if line.startswith("Epoch 1"):
             raise KeyboardInterrupt
@@ -148,6 +153,21 @@ def test_a_seed_gives_one_bundle_even_if_interrupted(tmp_path):
     assert [line[:8] for line in said[-2:]] == ["Resuming", "Epoch 2:"]
     assert load_model(tmp_path / "whole").name == load_model(tmp_path / "resumed").name
     assert sorted(each.name for each in tmp_path.iterdir()) == ["resumed", "whole"]
+
+
+def test_of_many_ids_a_step_touches_only_its_own(monkeypatch):
+    monkeypatch.setattr(optimiser, "_MANY_IDS", 1)
+    data, team = Dataset(LOGS, Recipe()), Team(torch.device("cpu"))
+    objective = Objective(network := Network(data.sizes(TINY), 0), data, TINY, team.device)
+    adam, tables = (
+        optimiser.Optimiser(objective, TINY, team),
+        (network.ads.ids, network.users.coengagement.ids),
+    )
+    before = [each.clone() for each in tables]
+    objective(torch.arange(99, 103), Sampler(data.exposures).negatives(2)).backward()
+    adam.step(100)
+    for old, new in zip(before, tables, strict=True):
+        assert 0 < (old != new).any(1).sum() < len(new) - 5
 
 
 def test_an_evaluation_that_would_mislead_is_refused(tmp_path):

@@ -22,7 +22,7 @@ class AdTower(Layer):
 
     def content(self, ads: AdArrays) -> Tensor:
         """[ads, dim]. An ad whose id has no row is its content alone."""
-        total = functional.embedding(ads.ids, self.ids) * (ads.ids > 0)[:, None]
+        total = functional.embedding(ads.ids, self.ids, sparse=self.is_sparse) * (ads.ids > 0)[:, None]
         if len(ads.tokens):
             total = total + functional.embedding_bag(
                 ads.tokens, self.tokens, ads.bounds[:-1], mode="sum", per_sample_weights=ads.weights

@@ -8,6 +8,8 @@ from mirach_model.inputs.scales import KNOTS
 
 
 class Layer(nn.Module):
+    is_sparse = False  # whether the gradient of its `ids` holds only the rows that were read
+
     def __init__(self) -> None:
         super().__init__()
         self._starts: list[tuple[nn.Parameter, Tensor | float, float]] = []

@@ -33,7 +33,9 @@ class CoengagementTower(Layer):
         self.by_surface = self.weights(sizes.surfaces, sizes.dim, mean=1.0)
 
     def forward(self, surfaces: Tensor) -> Tensor:
-        sums = functional.embedding_bag(surfaces.flatten(0, 1), self.ids, mode="sum", padding_idx=0)
+        sums = functional.embedding_bag(
+            surfaces.flatten(0, 1), self.ids, mode="sum", padding_idx=0, sparse=self.is_sparse
+        )
         counts = surfaces.count_nonzero(2)[..., None] + 1
         return (sums.view(len(surfaces), *self.by_surface.shape) * counts.rsqrt() * self.by_surface).sum(1)
 

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import msgspec
-import torch
 from torch import Tensor
 
 from mirach_model.bundle.folders import Sealed, check_free, sealing, write_json, write_tensors
@@ -14,6 +13,7 @@ from mirach_model.settings import Settings
 from mirach_protocol.errors import InvalidInput
 
 _KIND, _PROGRESS, _STATE = "checkpoint", "progress.json", "state.safetensors"
+_LAYOUT = 2  # of the state
 
 
 class Epoch(msgspec.Struct):
@@ -32,7 +32,7 @@ class Checkpoint:
     ) -> None:
         self.folder, self._overwrite = folder, overwrite
         decisive = msgspec.structs.replace(settings, epochs=1, patience=1)
-        digest = hashlib.sha256(msgspec.json.encode([decisive, data.recipe, processes]))
+        digest = hashlib.sha256(msgspec.json.encode([_LAYOUT, decisive, data.recipe, processes]))
         arrays = [each.numpy() for each in (*data.users, *data.ads, data.targets)]
         for array in (*arrays, *data.examples[1:], data.events.teacher):
             digest.update(array.ravel().data)
@@ -61,16 +61,3 @@ class Checkpoint:
     def remove(self) -> None:
         check_free(self.folder, _KIND, overwrite=True)
         shutil.rmtree(self.folder)
-
-
-def optimiser_state(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
-    state = optimiser.state_dict()["state"]
-    return {f"{place}.{key}": value for place, each in state.items() for key, value in each.items()}
-
-
-def restore_optimiser(optimiser: torch.optim.Optimizer, saved: dict[str, Tensor]) -> None:
-    state: dict[int, dict[str, Tensor]] = {}
-    for name, value in saved.items():
-        place, key = name.split(".")
-        state.setdefault(int(place), {})[key] = value
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

@@ -53,6 +53,7 @@ class Objective(nn.Module):
         # An ad that was shown more got more clicks. Without that part, its score is a click rate.
         priors = np.log(data.exposures + 1) * data.has_impressions
         self._priors = torch.tensor(priors, dtype=torch.float32, device=device)
+        self.to(device)
 
     def forward(self, examples: Tensor, negatives: Negatives) -> Tensor:
         """The loss for each click, over these examples."""

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +13,15 @@ from mirach_model.data.dataset import Dataset
 from mirach_model.data.examples import TRAIN, VALIDATION
 from mirach_model.settings import Settings
 from mirach_model.towers.network import Network
-from mirach_model.training.checkpoints import Checkpoint, Epoch, optimiser_state, restore_optimiser
+from mirach_model.training.checkpoints import Checkpoint, Epoch
 from mirach_model.training.objective import Objective
+from mirach_model.training.optimiser import Optimiser
 from mirach_model.training.processes import Team
 from mirach_model.training.sampling import Sampler
 from mirach_protocol.errors import InvalidInput
 
 _FEWEST_STEPS = 32  # in an epoch: a small log gets smaller batches
-_WARM_UP_STEPS = 20
-_ID_CAUTION = 0.05
-_STEPS_AN_AVERAGE = 4
+_STEPS_AN_AVERAGE, _AVERAGES_AN_EPOCH = 4, 128  # at least, and about at most: each one reads every weight
 _VALIDATED_EXAMPLES, _VALIDATION_NEGATIVES = 50_000, 2048
 
 
@@ -32,17 +30,13 @@ class Trainer:
         self.epochs: list[Epoch] = []
         self._settings, self._team, self._sampler = settings, team, Sampler(data.exposures)
         self._live, self._averaged = (
-            Objective(Network(data.sizes(settings), settings.seed), data, settings, team.device).to(
-                team.device
-            )
+            Objective(Network(data.sizes(settings), settings.seed), data, settings, team.device)
             for _ in range(2)
         )
         self._averaged.eval()
         self._best = self._copied()
         self._shared = team.sharing_gradients(self._live)
-        self._optimiser = torch.optim.AdamW(
-            _groups(self._live, settings), settings.learning_rate, betas=(0.9, 0.99), fused=True
-        )
+        self._optimiser = Optimiser(self._live, settings, team)
         self._training, validation = (
             torch.from_numpy(np.flatnonzero(data.examples.parts == part)) for part in (TRAIN, VALIDATION)
         )
@@ -91,17 +85,15 @@ class Trainer:
         torch.manual_seed(_seed(settings.seed, number, team.rank + 1))
         batches = order[team.rank :: team.size].tensor_split(self._steps)
         total = torch.zeros((), device=team.device)
+        between = max(_STEPS_AN_AVERAGE, self._steps // _AVERAGES_AN_EPOCH)
         shown = tqdm(batches, f"Epoch {number + 1}", leave=False, delay=2, disable=None if progress else True)
         for step, batch in enumerate(shown, number * self._steps + 1):
-            for group in self._optimiser.param_groups:
-                group["lr"] = settings.learning_rate * min(step / _WARM_UP_STEPS, 1)
             loss = self._shared(batch, self._sampler.negatives(settings.negatives))
             loss.backward()
-            self._optimiser.step()
-            self._optimiser.zero_grad()
+            self._optimiser.step(step)
             total += loss.detach()
-            if step % _STEPS_AN_AVERAGE == 0 or step % self._steps == 0:
-                self._average(min(_STEPS_AN_AVERAGE / (1 + step / 8), 1))
+            if step % between == 0 or step % self._steps == 0:
+                self._average(min(between / (1 + step / 8), 1))
         return float(team.total(total)) / (self._steps * team.size)
 
     @torch.no_grad()
@@ -125,7 +117,7 @@ class Trainer:
             "live": self._live.state_dict(),
             "averaged": self._averaged.state_dict(),
             "best": self._best,
-            "optimiser": optimiser_state(self._optimiser),
+            "optimiser": self._optimiser.state_dict(),
         }
         return {f"{part}/{key}": each for part, state in parts.items() for key, each in state.items()}
 
@@ -136,20 +128,7 @@ class Trainer:
         self.epochs, self._best = epochs, part("best")
         self._live.load_state_dict(part("live"))
         self._averaged.load_state_dict(part("averaged"))
-        restore_optimiser(self._optimiser, part("optimiser"))
-
-
-def _groups(objective: Objective, settings: Settings) -> list[dict[str, Any]]:
-    """Adam would move a rare id as far on one click as a common one on many. A large epsilon damps it."""
-    ids, small, others = list[Tensor](), list[Tensor](), list[Tensor]()
-    for key, each in objective.named_parameters():
-        is_small = each.ndim < 2 or ".by_" in key or key.endswith("gains")
-        (ids if key.endswith(".ids") else small if is_small else others).append(each)
-    return [
-        {"params": ids, "weight_decay": settings.weight_decay, "eps": _ID_CAUTION / settings.batch},
-        {"params": small, "weight_decay": 0.0},
-        {"params": others, "weight_decay": settings.weight_decay},
-    ]
+        self._optimiser.load_state_dict(part("optimiser"))
 
 
 def _seed(*parts: int) -> int:
