@@ -25,7 +25,7 @@ from tests.services.movielens import movielens_wheel
 
 FILMS = Recipe(split="last", repeats=False), Settings(interests=2, epochs=6)
 INTERESTS = Recipe(history=24), Settings(dim=32, hidden=64, dropout=0.05, negatives=512, epochs=4, patience=1)
-_RANKER_FLOPS = 300
+_RANKER_FLOPS, _RANKER_EPOCHS = 300, 8
 
 
 def movielens(report: Report, smoke: bool, seeds: Sequence[int]) -> str:
@@ -34,14 +34,12 @@ def movielens(report: Report, smoke: bool, seeds: Sequence[int]) -> str:
         films = films._replace(ratings=[each for each in films.ratings if each[0] <= 30 and each[1] <= 300])
         settings = replace(settings, dim=8, hidden=8, epochs=1)
     logs = Logs(films.events(), films.films, films.profiles())
-    data, history, results, ranks = Dataset(logs, recipe), History(logs, recipe), [], []
+    data, history = Dataset(logs, recipe), History(logs, recipe)
+    results, ranks, epochs, strict = [], [], [], []
     report.section(
         f"MovieLens-100K (GroupLens): last rating held out, all unseen films ranked; {_over(seeds)}"
     )
-    whole_seconds, strict = (
-        logs._replace(events=logs.events | {"time": [each[3] for each in films.ratings]}),
-        [],
-    )
+    whole_seconds = logs._replace(events=logs.events | {"time": [each[3] for each in films.ratings]})
 
     def without_ties(bundle: Path) -> None:
         found = evaluate(bundle, whole_seconds, _engine, dot_product=False).rankings[0]
@@ -49,13 +47,15 @@ def movielens(report: Report, smoke: bool, seeds: Sequence[int]) -> str:
 
     for seed in seeds:
         result, towers = _trained(logs, data, replace(settings, seed=seed), peer=True, also=without_ties)
-        (ranker := Ranker(towers, data, _RANKER_FLOPS)).fit(epochs=1)
+        losses = (ranker := Ranker(towers, data, _RANKER_FLOPS, seed)).fit(1 if smoke else _RANKER_EPOCHS)
+        epochs.append(f"{(np.argmin(losses) + 1) / 2:g} of {len(losses) / 2:g}")
         results.append(result)
         ranks.append(ranker.ranks(history))
     (ours_10, ours_100), (dot_10, dot_100), _ = _table(report, results)
     ranker_10, ranker_100 = (np.mean(np.array(ranks) <= k) for k in (10, 100))
     figures = f"recall@10 {ranker_10:.3f}, @100 {ranker_100:.3f}; {ranker.flops_per_pair:,} FLOPs a pair"
     report.note("A ranker that reads each pair, in float", figures)
+    report.note("  Its best epoch on validation", "; ".join(epochs))
     report.note(
         "Experts, blind to ratings in the held-out one's second",
         "recall@10 {:.3f}, @100 {:.3f}".format(*np.mean(strict, 0)),
@@ -114,13 +114,7 @@ def _trained(
         also(ours)
         if peer:
             fit(data, replace(settings, gated=False), dot, team, "dot")
-        return evaluate(
-            ours,
-            logs,
-            _engine,
-            against=[dot] * peer,
-            dot_product=False,
-        ), towers
+        return evaluate(ours, logs, _engine, against=[dot] * peer, dot_product=False), towers
 
 
 def _engine(dim: int) -> Index:

@@ -21,12 +21,14 @@ from mirach_model.training.objective import Objective
 from mirach_model.training.sampling import Sampler
 
 _HARD_NEGATIVES, _BATCH = 7, 256
+_PATIENCE = 3  # half-epochs, each at a lower rate than the last
 _PARTS = 6  # vectors that the wide network reads
 
 
 class Ranker(nn.Module):
-    def __init__(self, towers: Objective, data: Dataset, times_the_flops: int) -> None:
+    def __init__(self, towers: Objective, data: Dataset, times_the_flops: int, seed: int) -> None:
         super().__init__()
+        torch.manual_seed(seed)
         self.towers = copy.deepcopy(towers, {id(data): data})
         self._data, sizes = data, towers.network.sizes
         self.by_place = nn.Parameter(-torch.arange(sizes.history) / 8)
@@ -43,39 +45,35 @@ class Ranker(nn.Module):
         )
         nn.init.zeros_(self.wide[-1].weight)
 
-    def fit(self, epochs: int) -> int:
-        """Keeps the half-epoch with the best loss on validation, and says which that was."""
+    def fit(self, most_epochs: int) -> list[float]:
+        """Trains until validation stops improving, and keeps the best. Gives each half-epoch's loss there."""
         training, validation = (
             torch.from_numpy(np.flatnonzero(self._data.examples.parts == part))
             for part in (TRAIN, VALIDATION)
         )
         own = [each for key, each in self.named_parameters() if not key.startswith("towers.")]
         groups = [{"params": own, "lr": 2e-3}, {"params": self.towers.parameters(), "lr": 5e-4}]
-        optimiser, sampler = (
-            torch.optim.AdamW(groups, weight_decay=0.1, fused=True),
-            Sampler(self._data.exposures),
-        )
-        halves = [
-            half.split(_BATCH)
-            for _ in range(epochs)
-            for half in training[torch.randperm(len(training))].chunk(2)
-        ]
-        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, sum(map(len, halves)))
-        best = (math.inf, 0, self.state_dict())
-        for number, batches in enumerate(halves, 1):
+        optimiser = torch.optim.AdamW(groups, weight_decay=0.1, fused=True)
+        schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.3, patience=0)
+        sampler, losses = Sampler(self._data.exposures), list[float]()
+        halves = (h for _ in range(most_epochs) for h in training[torch.randperm(len(training))].chunk(2))
+        for half in halves:
             self.train()
-            for batch in batches:
+            for batch in half.split(_BATCH):
                 self._loss(batch, sampler, 256, _HARD_NEGATIVES).backward()
                 optimiser.step()
                 optimiser.zero_grad()
-                schedule.step()
             self.eval()
             with torch.no_grad(), torch.random.fork_rng([]):
                 torch.manual_seed(0)
-                loss = float(sum(self._loss(each, sampler, 2048, 64) for each in validation.split(_BATCH)))
-            best = min(best, (loss, number, copy.deepcopy(self.state_dict())))
-        self.load_state_dict(best[2])
-        return best[1]
+                losses.append(float(self._loss(validation, sampler, 2048, 64)))
+            schedule.step(losses[-1])
+            if losses[-1] == min(losses):
+                best = copy.deepcopy(self.state_dict())
+            elif min(losses[-_PATIENCE:]) > min(losses):
+                break
+        self.load_state_dict(best)
+        return losses
 
     @torch.no_grad()
     def ranks(self, history: History, part: int = TEST) -> np.ndarray:
