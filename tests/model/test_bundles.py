@@ -113,6 +113,19 @@ def test_a_link_hides_no_unlisted_file(tmp_path, linked):
         folders.Sealed(bundle, KIND).subfolder("text")
 
 
+@pytest.mark.parametrize("key", ["tokenizer_name_or_path", "base_model_name_or_path"])
+def test_an_encoder_may_not_name_files_elsewhere(bundle, tmp_path, key):
+    with folders.sealing(tmp_path / "odd", KIND, "copy", overwrite=False) as new:
+        shutil.copytree(
+            resealed(bundle, lambda about: about["sizes"].update(sentences=4)), new, dirs_exist_ok=True
+        )
+        (new / "manifest.json").unlink()
+        (new / "text").mkdir()
+        folders.write_json(new / "text/sentence_bert_config.json", {key: str(tmp_path)})
+    with pytest.raises(InvalidBundle, match=f"{key} names files outside"):
+        load_model(tmp_path / "odd")
+
+
 def test_a_failed_write_leaves_the_old_bundle(bundle):
     name = load_model(bundle).name
     with pytest.raises(InvalidBundle, match="not a file that a model bundle may hold"):

@@ -186,6 +186,11 @@ def test_a_teams_own_features():
         Dataset(LOGS._replace(features=[feature("cheat", request.category("action"))]), Recipe())
 
 
+def test_vectors_too_short_to_measure_give_no_nan():
+    data = Dataset(LOGS._replace(ads={ad: {"look": [1e-320, 0.0]} for ad in LOGS.ads}), Recipe())
+    assert data.ads.vectors.shape[1] == 2 and data.ads.vectors.isfinite().all()
+
+
 def test_the_kinds_of_fields():
     ads = [
         {

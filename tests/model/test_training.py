@@ -9,6 +9,7 @@ from mirach_features import MemoryStore
 from mirach_model.bundle import load_model
 from mirach_model.data.dataset import Dataset
 from mirach_model.data.logs import Logs
+from mirach_model.evaluation.report import page
 from mirach_model.evaluation.run import evaluate
 from mirach_model.settings import Recipe, Settings
 from mirach_model.towers.gate import Experts, relevance
@@ -178,6 +179,20 @@ def test_an_evaluation_that_would_mislead_is_refused(tmp_path):
     clicks = LOGS.events | {"action": ["click"] * len(LOGS.events["ad"])}
     with pytest.raises(InvalidInput, match="was trained on a log with impressions"):
         evaluate(tmp_path / "early", LOGS._replace(events=clicks), engine)
+
+
+def test_a_report_where_every_ad_is_excluded(tmp_path):
+    logs = Logs({"user": [1] * 60, "time": range(60), "ad": [1, 2] * 30})
+    train(logs, tmp_path / "model", Recipe(repeats=False), replace(TINY, epochs=1))
+    result = evaluate(tmp_path / "model", logs, engine, dot_product=False)
+    assert "<b>0.0%</b> of the clicked ads" in page(result, "log")
+
+
+def test_experts_start_close_to_one_vector():
+    data = Dataset(LOGS, Recipe())
+    objective = Objective(Network(data.sizes(Settings()), 0), data, Settings(), torch.device("cpu")).eval()
+    values = objective.encode(data.users.take(torch.arange(200, 250)), torch.arange(2)).experts.values
+    assert 0.98 < torch.cosine_similarity(values[:, :1], values[:, 1:], 2).min() < 1
 
 
 def test_the_loss_makes_its_tensors_on_its_own_device():

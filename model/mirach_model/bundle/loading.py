@@ -17,6 +17,7 @@ from mirach_model.towers.network import Network
 from mirach_model.towers.sizes import Sizes
 
 _LARGEST_WEIGHT = 1e4  # trained ones stay below 100, and no product of these overflows
+_POINTERS = ("tokenizer_name_or_path", "base_model_name_or_path")  # that the encoder's library follows
 _PRODUCT_TABLES = ("catalogue_ads", "catalogue_sentences", "directions")
 
 
@@ -26,8 +27,8 @@ def load_model(folder: str | PathLike[str]) -> Model:
     description, tensors = sealed.json(DESCRIPTION, Description), sealed.tensors(WEIGHTS)
     encoder = None
     if description.sizes.sentences:
-        sealed.subfolder(TEXT_ENCODER)
-        encoder = SentenceEncoder(lambda: str(sealed.subfolder(TEXT_ENCODER).absolute()))
+        _encoder_folder(sealed)
+        encoder = SentenceEncoder(lambda: _encoder_folder(sealed))
     try:
         network = Network(description.sizes)
         weights = {key: tensors.pop(key) for key in network.state_dict() if key in tensors}
@@ -41,6 +42,15 @@ def load_model(folder: str | PathLike[str]) -> Model:
     except (ValueError, RuntimeError, LookupError) as error:
         raise sealed.error(f"its parts do not fit: {' '.join(str(error).split())[:300]}") from None
     return model
+
+
+def _encoder_folder(sealed: Sealed) -> str:
+    folder = sealed.subfolder(TEXT_ENCODER)
+    for file in folder.rglob("*config.json"):
+        config = sealed.json(name := file.relative_to(sealed.path).as_posix(), dict)
+        for key in filter(config.get, _POINTERS):
+            raise sealed.error(f"{name}: {key} names files outside the bundle")
+    return str(folder.absolute())
 
 
 def _check_tables(tables: dict[str, Tensor], sizes: Sizes) -> None:

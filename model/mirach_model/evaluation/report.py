@@ -42,9 +42,8 @@ def _recall(axes: Any, result: Evaluation) -> None:
 
 
 def _calibration(axes: Any, result: Evaluation) -> None:
-    offers, predicted, clicks = np.array(
-        [(b.offers, b.predicted, b.clicks) for b in result.calibration.bands]
-    ).T
+    bands = [(each.offers, each.predicted, each.clicks) for each in result.calibration.bands]
+    offers, predicted, clicks = np.reshape(bands, (-1, 3)).T
     axes.axline((0, 0), slope=1, color="grey", linewidth=1)
     axes.errorbar(
         predicted / offers, clicks / offers, 2 * np.sqrt(clicks + 1) / offers, fmt="o", markersize=4

@@ -27,7 +27,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     name: str
     kind: Literal["category", "text", "number", "vector"]
     size: Annotated[int, msgspec.Meta(ge=0, le=MAX_ITEMS)] = 0  # of a vector
-    scale: float = 1.0  # a vector's usual length
+    scale: Annotated[float, msgspec.Meta(gt=0)] = 1.0  # a vector's usual length
 
 
 def check_shape(features: object) -> None:
@@ -89,9 +89,7 @@ def _field(name: str, values: list, doubts: list[str]) -> Field:
     if all(map(_is_number, values)):
         return Field(name, "number")
     if all(isinstance(value, _SCALARS) for value in values):
-        if 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(str(each)[:40])) for each in values[:_SAMPLE]) > len(
-            values[:_SAMPLE]
-        ):
+        if np.mean([bool(_LIKE_A_NUMBER.fullmatch(str(each)[:40])) for each in values[:_SAMPLE]]) > 0.5:
             odd = next(value for value in values if not _is_number(value))
             doubts.append(
                 f"{name} is not read as a number, because {shown(odd)} is not one such as 1234.5, nor empty."
@@ -104,7 +102,7 @@ def _field(name: str, values: list, doubts: list[str]) -> Field:
     ):
         vectors = np.array(values[:_SAMPLE], np.float64)
         if (vectors % 1).any():  # whole numbers are ids
-            return Field(name, "vector", size, float(np.linalg.norm(vectors, axis=1).mean()))
+            return Field(name, "vector", size, float(np.linalg.norm(vectors, axis=1).mean()) or 1.0)
     return Field(name, "category")
 
 
