@@ -14,7 +14,8 @@ from benchmarks.report import Report
 from mirach import Index
 from mirach.demo.audience import simulate
 from mirach.demo.ratings import read_ratings
-from mirach_model.data.dataset import Dataset, History
+from mirach_model.data.dataset import Dataset
+from mirach_model.data.history import History
 from mirach_model.data.logs import Logs
 from mirach_model.evaluation.run import Evaluation, evaluate
 from mirach_model.settings import Recipe, Settings

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mirach_model.data.dataset import Dataset, History, user_arrays
+from mirach_model.data.dataset import Dataset, user_arrays
 from mirach_model.data.examples import TEST, TRAIN, VALIDATION
 from mirach_model.data.features import backfill
+from mirach_model.data.history import History
 from mirach_model.evaluation.requests import Requests
 from mirach_model.inputs.users import UserArrays
 from mirach_model.towers.gate import flops_per_pair, relevance

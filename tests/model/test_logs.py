@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from mirach_features import MemoryStore, Reader, event, events, feature, profile, request
-from mirach_model.data.dataset import Dataset, History
+from mirach_model.data.dataset import Dataset
 from mirach_model.data.events import Events
 from mirach_model.data.examples import TEST, TRAIN, VALIDATION, find_examples
+from mirach_model.data.history import History
 from mirach_model.data.logs import Logs
 from mirach_model.evaluation.requests import Requests
 from mirach_model.inputs.fields import infer_fields

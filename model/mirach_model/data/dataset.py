@@ -4,52 +4,22 @@ import numpy as np
 import torch
 
 from mirach_features.offline.backfill import Backfill
-from mirach_features.offline.tables import Table
-from mirach_model.data.delivery import CountedDelivery, Delivery, LoggedDelivery
-from mirach_model.data.events import NO_AD, Events
-from mirach_model.data.examples import TEST, TRAIN, VALIDATION, find_examples
+from mirach_model.data.events import NO_AD
+from mirach_model.data.examples import TEST, TRAIN, VALIDATION
 from mirach_model.data.features import backfill, user_features
+from mirach_model.data.history import History
 from mirach_model.data.logs import Logs
 from mirach_model.inputs.ads import AdInputs
-from mirach_model.inputs.fields import Features, check_shape
 from mirach_model.inputs.scales import Vocabulary
 from mirach_model.inputs.sentences import SentenceEncoder, principal_directions, projected
 from mirach_model.inputs.users import UserArrays, UserInputs
 from mirach_model.settings import Recipe, Settings
 from mirach_model.towers.sizes import Sizes
 from mirach_protocol.errors import InvalidInput
-from mirach_protocol.scalars import to_id
 
 MAX_IDS = 1 << 20
 _ENGAGEMENTS_AN_ID = 3  # an ad with fewer is known by its content alone
 _FITTED_EXAMPLES = 100_000
-
-
-class History:
-    """The logs, read and split."""
-
-    def __init__(self, logs: Logs, recipe: Recipe, cuts_us: list[int] | None = None) -> None:
-        self.recipe, self.events = recipe, Events(logs.events, recipe)
-        self.profiles = None if logs.profiles is None else Table(logs.profiles, "profiles")
-        self.examples, self.cuts_us = find_examples(self.events, recipe, cuts_us)
-        self.has_impressions = bool(self.events.is_impression.any())
-        self.delivery: Delivery = (
-            CountedDelivery(self.events) if logs.delivery is None else LoggedDelivery(logs.delivery, recipe)
-        )
-        ads = {_ad_id(ad): features for ad, features in logs.ads.items()}
-        for ad, features in ads.items():
-            try:
-                check_shape(features)
-            except InvalidInput as error:
-                raise InvalidInput(f"ad {ad}: {error}") from None
-        logged = self.events.ads[self.events.ads != NO_AD]
-        self.catalogue = Vocabulary(np.union1d(logged, np.array(list(ads), np.int64)))
-        self.ad_features: list[Features] = [None, *map(ads.get, self.catalogue.keys.tolist())]
-
-    def counts(self, chosen: np.ndarray) -> np.ndarray:
-        """For each row of the catalogue, the weight of its examples among the chosen ones."""
-        rows = self.catalogue.rows(self.events.ads[self.examples.rows[chosen]])
-        return np.bincount(rows, self.examples.weights[chosen], len(self.catalogue))
 
 
 class Dataset(History):
@@ -118,10 +88,6 @@ class Dataset(History):
         vectors = self.encoder.encode(list(map(self.ad_inputs.text, self.ad_features)), progress)
         self.directions = principal_directions(vectors)
         return projected(vectors, self.directions)
-
-
-def _ad_id(key: object) -> int:
-    return to_id(int(key) if isinstance(key, np.integer) else "" if key is None else key, "an ad's id")
 
 
 def user_arrays(inputs: UserInputs, job: Backfill, first: int = 0) -> UserArrays:

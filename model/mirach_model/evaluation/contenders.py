@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from mirach_model.bundle import Model
-from mirach_model.data.dataset import History
 from mirach_model.data.delivery import Timeline
+from mirach_model.data.history import History
 from mirach_model.evaluation.requests import experts_at
 from mirach_model.towers.gate import Experts
 from mirach_protocol.errors import InvalidInput

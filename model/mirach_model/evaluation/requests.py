@@ -4,10 +4,11 @@ import numpy as np
 import torch
 
 from mirach_model.bundle import Model
-from mirach_model.data.dataset import History, user_arrays
+from mirach_model.data.dataset import user_arrays
 from mirach_model.data.delivery import Timeline
 from mirach_model.data.events import Events
 from mirach_model.data.features import backfill
+from mirach_model.data.history import History
 from mirach_model.towers.gate import Experts
 
 _MOST_EXCLUDED = 100_000  # the engine's limit

@@ -15,9 +15,10 @@ with naming_extras():
 
 from mirach_model.bundle import Model, load_model
 from mirach_model.bundle.description import TEXT_ENCODER
-from mirach_model.data.dataset import Dataset, History
+from mirach_model.data.dataset import Dataset
 from mirach_model.data.examples import TEST, TRAIN, VALIDATION
 from mirach_model.data.features import GENERATED
+from mirach_model.data.history import History
 from mirach_model.data.logs import Logs
 from mirach_model.evaluation import calibration
 from mirach_model.evaluation.contenders import Popularity, Towers
