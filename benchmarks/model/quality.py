@@ -40,7 +40,7 @@ def movielens(report: Report, smoke: bool, seeds: Sequence[int]) -> str:
     report.section(
         f"MovieLens-100K (GroupLens): last rating held out, all unseen films ranked; {_over(seeds)}"
     )
-    whole_seconds = logs._replace(events=logs.events | {"time": [each[3] for each in films.ratings]})
+    whole_seconds = logs._replace(events=films.events() | {"time": [each[3] for each in films.ratings]})
 
     def without_ties(bundle: Path) -> None:
         found = evaluate(bundle, whole_seconds, _engine, dot_product=False).rankings[0]
