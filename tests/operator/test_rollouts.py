@@ -121,8 +121,9 @@ def test_only_sets_that_serve_have_budgets():
         cluster.settle()
         return {name for kind, name in cluster.children if kind == "PodDisruptionBudget"} - {"ads-routers"}
 
-    cluster = Simulation(replicas=2)
-    assert budgets_after() == budgets_after(device="gpu", gpuImage="bad") == {"ads-cpu1-0"}
+    cluster = Simulation(replicas=2, image="bad")
+    assert budgets_after() == set()
+    assert budgets_after(image=None) == budgets_after(device="gpu", gpuImage="bad") == {"ads-cpu1-0"}
     assert budgets_after(gpuImage=None) == {"ads-gpu1-0"}
 
 

@@ -68,7 +68,7 @@ class Planner:
 
     def plan(self, index: Index, view: View) -> Plan:
         members = advance(index, view)
-        sets = [(member.nodes, member.share, member.role) for member in members]
+        sets = [(member.nodes, member.share, member.is_routed, member.has_served) for member in members]
         if (inputs := (index.generation, index.status.secrets, sets)) != self._inputs:
             self._inputs, self._built, self._intact = inputs, build(index, members), {}
         writes = []
@@ -90,8 +90,8 @@ def build(index: Index, members: Sequence[Member]) -> dict[Place, Manifest]:
     children = policies(index)
     for member in members:
         own = [*indexer_children(index, member.nodes), *node_children(index, member.nodes)]
-        # A set that serves nobody, and may never find room for all of its pods, must not block a drain.
-        children += [each for each in own if member.role != "Starting" or each["kind"] != BUDGET.name]
+        # A set that has served nobody, and may never find room for all of its pods, must not block a drain.
+        children += [each for each in own if member.has_served or each["kind"] != BUDGET.name]
     children += router_children(index, [(each.nodes, each.share) for each in members if each.is_routed])
     children.sort(key=lambda child: CHILDREN.index(_KINDS[child["kind"]]))
     return {(child["kind"], name_of(child)): child for child in children}
