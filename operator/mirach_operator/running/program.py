@@ -81,9 +81,10 @@ class _Operator:
             await workers.stop()
 
     def _wake(self, kind: Kind, key: Key, old: Manifest | None, new: Manifest | None) -> None:
+        is_edited = kind in (INDEX, FEATURE) and _edition(old) != _edition(new)
         if kind != FEATURE:
-            self._reconciling.wake(key)
-        if kind in (INDEX, FEATURE) and _edition(old) != _edition(new):
+            self._reconciling.wake(key, is_urgent=is_edited)
+        if is_edited:
             self._releasing.wake(key)
             if kind == INDEX:
                 self._surveying.wake(key)
