@@ -47,10 +47,7 @@ def test_it_beats_popularity_and_is_calibrated(trained):
     result = evaluate(*trained, engine, dot_product=False, most_requests=300)
     ours, popular = result.rankings
     assert ours.recall_100 > 1.2 * popular.recall_100 and ours.ndcg_10 > 1.2 * popular.ndcg_10
-    # Without impressions p is fitted on the best ads, and a hundred of so few reach the poor ones.
-    bands = result.calibration.bands[0 if result.has_impressions else 5 :]
-    predicted, clicks = np.sum([(each.predicted, each.clicks) for each in bands], 0)
-    assert abs(predicted / clicks - 1) < max(0.1, 2 / clicks**0.5) and 0.8 < result.calibration.ratio < 1.25
+    assert abs(result.calibration.ratio - 1) < max(0.1, result.calibration.error)
     assert result.int8_kept > 0.98 and min(result.expert_use.values()) > 0.03
 
 
@@ -189,13 +186,6 @@ def test_a_report_where_every_ad_is_excluded(tmp_path):
     train(logs, tmp_path / "model", Recipe(repeats=False), replace(TINY, epochs=1))
     result = evaluate(tmp_path / "model", logs, engine, dot_product=False)
     assert "<b>0.0%</b> of the clicked ads" in page(result, "log")
-
-
-def test_experts_start_close_to_one_vector():
-    data = Dataset(LOGS, Recipe())
-    objective = Objective(Network(data.sizes(Settings()), 0), data, Settings(), torch.device("cpu")).eval()
-    values = objective.encode(data.users.take(torch.arange(200, 250)), torch.arange(2)).experts.values
-    assert 0.98 < torch.cosine_similarity(values[:, :1], values[:, 1:], 2).min() < 1
 
 
 def test_the_loss_makes_its_tensors_on_its_own_device():

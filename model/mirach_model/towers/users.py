@@ -54,7 +54,7 @@ class SemanticTower(Layer):
 class UserTowers(Layer):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        dim, count = sizes.dim, len(sizes.signals)
+        dim, count, self._gated = sizes.dim, len(sizes.signals), sizes.gated
         self.sequence, self.cohort = SequenceTower(sizes), CohortTower(sizes)
         self.coengagement = CoengagementTower(sizes)
         self.semantic = SemanticTower(sizes) if sizes.sentences else None
@@ -65,8 +65,6 @@ class UserTowers(Layer):
         self.out = self.weights(count, dim, 2 * dim + 1, spread=0.2 * dim**-0.5)
         self.by_summary = self.weights(1, len(MEMORIES), mean=0.1)
         self.gains = self.weights(2, count, 1, mean=0.5)
-        # Experts start close to the one vector of a dot product, and part as far as the data bears out.
-        self.apart = self.weights(1, mean=0.1) if sizes.gated else None
 
     def forward(self, users: UserArrays, ads: Tensor, sentences: Tensor, dropout: float = 0.0) -> Experts:
         """`ads` and `sentences` have a row for each of `users.recent`."""
@@ -88,10 +86,8 @@ class UserTowers(Layer):
         hidden = functional.silu(torch.baddbmm(hint.transpose(0, 1), signals.transpose(0, 1), self.hidden))
         values, keys, biases = torch.bmm(hidden, self.out).transpose(0, 1).split(ads.shape[2], 2)
         value_gains, key_gains = self.gains
-        values, keys = (values + common).addcmul(signals, value_gains), keys.addcmul(signals, key_gains)
-        merged = biases.mT.softmax(2) @ (values + keys)
-        if self.apart is None:
-            return Experts(merged, merged, biases[:, 0] * 0)
-        return Experts(
-            merged.addcmul(values - values.mean(1, keepdim=True), self.apart), keys, biases[..., 0]
-        )
+        values, biases = (values + common).addcmul(signals, value_gains), biases[..., 0]
+        if self._gated:
+            return Experts(values, keys.addcmul(signals, key_gains), biases)
+        merged = biases.softmax(1)[:, None] @ (values + keys.addcmul(signals, key_gains))
+        return Experts(merged, merged, biases[:, :1] * 0)
