@@ -49,7 +49,7 @@ def movielens(report: Report, smoke: bool, seeds: Sequence[int]) -> str:
     for seed in seeds:
         result, towers = _trained(logs, data, replace(settings, seed=seed), peer=True, also=without_ties)
         losses = (ranker := Ranker(towers, data, _RANKER_FLOPS, seed)).fit(1 if smoke else _RANKER_EPOCHS)
-        epochs.append(f"{(np.argmin(losses) + 1) / 2:g} of {len(losses) / 2:g}")
+        epochs.append(f"{np.argmin(losses) + 1} of {len(losses)}")
         results.append(result)
         ranks.append(ranker.ranks(history))
     (ours_10, ours_100), (dot_10, dot_100), _ = _table(report, results)

@@ -22,7 +22,7 @@ from mirach_model.training.objective import Objective
 from mirach_model.training.sampling import Sampler
 
 _HARD_NEGATIVES, _BATCH = 7, 256
-_PATIENCE = 3  # half-epochs, each at a lower rate than the last
+_RATES = 2e-3, 5e-4  # for its own weights and the towers'. They fall to 0 in an epoch, and halve for the next
 _PARTS = 6  # vectors that the wide network reads
 
 
@@ -47,20 +47,21 @@ class Ranker(nn.Module):
         nn.init.zeros_(self.wide[-1].weight)
 
     def fit(self, most_epochs: int) -> list[float]:
-        """Trains until validation stops improving, and keeps the best. Gives each half-epoch's loss there."""
+        """Trains until validation stops improving, and keeps the best. Gives each epoch's loss there."""
         training, validation = (
             torch.from_numpy(np.flatnonzero(self._data.examples.parts == part))
             for part in (TRAIN, VALIDATION)
         )
         own = [each for key, each in self.named_parameters() if not key.startswith("towers.")]
-        groups = [{"params": own, "lr": 2e-3}, {"params": self.towers.parameters(), "lr": 5e-4}]
+        groups = [{"params": own}, {"params": self.towers.parameters()}]
         optimiser = torch.optim.AdamW(groups, weight_decay=0.1, fused=True)
-        schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.3, patience=0)
         sampler, losses = Sampler(self._data.exposures), list[float]()
-        halves = (h for _ in range(most_epochs) for h in training[torch.randperm(len(training))].chunk(2))
-        for half in halves:
+        for _ in range(most_epochs):
             self.train()
-            for batch in half.split(_BATCH):
+            batches = training[torch.randperm(len(training))].split(_BATCH)
+            for step, batch in enumerate(batches):
+                for group, rate in zip(optimiser.param_groups, _RATES, strict=True):
+                    group["lr"] = rate * (1 - step / len(batches)) / 2 ** len(losses)
                 self._loss(batch, sampler, 256, _HARD_NEGATIVES).backward()
                 optimiser.step()
                 optimiser.zero_grad()
@@ -68,11 +69,9 @@ class Ranker(nn.Module):
             with torch.no_grad(), torch.random.fork_rng([]):
                 torch.manual_seed(0)
                 losses.append(float(self._loss(validation, sampler, 2048, 64)))
-            schedule.step(losses[-1])
-            if losses[-1] == min(losses):
-                best = copy.deepcopy(self.state_dict())
-            elif min(losses[-_PATIENCE:]) > min(losses):
+            if losses[-1] > min(losses):
                 break
+            best = copy.deepcopy(self.state_dict())
         self.load_state_dict(best)
         return losses
 
