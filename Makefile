@@ -8,7 +8,7 @@ demo: .venv/demo.stamp
 	$(BIN)/mirach demo
 
 test: .venv/all.stamp
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/all.stamp
 	$(BIN)/ruff check .
