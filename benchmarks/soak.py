@@ -52,7 +52,7 @@ def run(report: Report, smoke: bool, seed: int) -> str:
         pids = {"indexer": indexer.process.pid, "node": node.pid, "router": router.pid, "caller": "self"}
         embedded, samples, changes, searches = Index.from_file(spec), [], _changes(choices), 0
         began, records = time.monotonic(), 0
-        for tick in range(int(seconds / TICK_S)):
+        for tick in itertools.takewhile(lambda _: time.monotonic() < began + seconds, itertools.count()):
             batch = [record for each in itertools.islice(changes, ADS_PER_TICK) for record in each]
             embedded.apply(batch)
             records += publisher.publish(batch).published
