@@ -96,7 +96,9 @@ def test_records_are_read_as_they_come_and_kept_if_their_source_fails():
     assert index.search(ask(rank_by="relevance")).scores == pytest.approx([2, 1, 0])
 
 
-def test_ctrl_c_waits_for_the_batch_that_is_being_written(monkeypatch):
+def test_ctrl_c_waits_for_the_batch_that_is_being_written(monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     index, insert = Index(2, TYPES), Postings.insert
     monkeypatch.setattr(
         Postings, "insert", lambda *given: (signal.raise_signal(signal.SIGINT), insert(*given))
