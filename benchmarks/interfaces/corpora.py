@@ -10,17 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap
 
-from benchmarks.peers.roaring import RoaringIndex, bitmap_of
+from benchmarks.peers.roaring import RoaringIndex, bitmap_of, ids_of
 from benchmarks.workload import Workload
 from benchmarks.workload.attributes import FIRST_INTEGER, FIRST_LARGE, FIRST_TERM, NAMES, term_texts
 
-Matcher = Callable[[Mapping[str, Any]], BitMap]
+Matcher = Callable[[Mapping[str, Any]], np.ndarray]  # a user's attributes to the eligible ids
 _NONE = BitMap()
 
 
 class Standard(Workload):
     def matcher(self) -> Matcher:
-        return RoaringIndex(self).match
+        index = RoaringIndex(self)
+        return lambda user: ids_of(index.match(user))
+
+
+class Repeated(Standard):
+    """Five times the same rules, with fresh vectors. pyroaring, short of memory, matches one fifth."""
+
+    _TIMES = 5
+
+    def __init__(self, ads: int, eligible: float, seed: int, dim: int, experts: int) -> None:
+        super().__init__(ads, 1, seed, dim, experts)
+        self._fifth = Standard(ads // self._TIMES, eligible, seed)
+        self._texts, self.text_of_ad = self._fifth._texts, np.tile(self._fifth.text_of_ad, self._TIMES)
+
+    def matcher(self) -> Matcher:
+        match, firsts = self._fifth.matcher(), np.arange(0, self.ads, self._fifth.ads)
+        return lambda user: np.add.outer(firsts, match(user)).ravel()
 
 
 class HeavyUsers(Standard):
@@ -89,7 +105,7 @@ class Postcodes(_Distinct):
 
     def matcher(self) -> Matcher:
         rows = _inverted(self._codes, np.repeat(np.arange(self.ads), np.diff(self._ends)))
-        return lambda user: rows.get(int(user["postcode"]), _NONE)
+        return lambda user: ids_of(rows.get(int(user["postcode"]), _NONE))
 
 
 class DeepTrees(_Distinct):
@@ -134,13 +150,14 @@ class DeepTrees(_Distinct):
             join = operator.or_ if depth % 2 else operator.and_
             return join(*(evaluate(child, leaves, depth + 1) for child in tree))
 
-        def match(user: Mapping[str, Any]) -> BitMap:
+        def match(user: Mapping[str, Any]) -> np.ndarray:
             held = [int(name[1:]) * self._VALUES + value for name, values in user.items() for value in values]
             leaves = [
                 BitMap.union(*(rows.get(term, _NONE) for term in held)) ^ negated
                 for rows, negated in zip(places, negating, strict=True)
             ]
-            return BitMap.union(*map(operator.and_, shaped, (evaluate(tree, leaves) for tree in self._trees)))
+            passing = (evaluate(tree, leaves) for tree in self._trees)
+            return ids_of(BitMap.union(*map(operator.and_, shaped, passing)))
 
         return match
 

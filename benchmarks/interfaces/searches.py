@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.indexes import loaded
-from benchmarks.interfaces.corpora import DeepTrees, FlatBids, HeavyUsers, Postcodes, Standard, churned
-from benchmarks.peers.roaring import ids_of
+from benchmarks.interfaces.corpora import (
+    DeepTrees,
+    FlatBids,
+    HeavyUsers,
+    Postcodes,
+    Repeated,
+    Standard,
+    churned,
+)
 from benchmarks.peers.unfused import TorchScorer
 from benchmarks.report import Report
 from benchmarks.serving.hosts import SERVER_CORE, Corpus, Host, router
@@ -56,7 +63,7 @@ def _cases(smoke: bool, seed: int) -> Iterator[tuple[str, Standard, Index]]:
         "all-distinct deep expressions": lambda: DeepTrees(size(300_000), seed),
         "one CPM bid for all": lambda: FlatBids(size(1_000_000), 1, seed),
         "after ten times its size in churn": lambda: Standard(size(200_000), 0.1, seed),
-        "10% eligible, 1M distinct expressions": lambda: Standard(size(20_000_000), 0.1, seed, 48, 4, 20),
+        "10% eligible, rules repeated five times": lambda: Repeated(size(20_000_000), 0.1, seed, 48, 4),
     }
     for title, make in makers.items():
         corpus = make()
@@ -76,11 +83,9 @@ def _served(index: Index, folder: Path) -> Iterator[dict[str, Client]]:
 def _peer(corpus: Standard, index: Index, first: dict[str, Any], smoke: bool) -> Callable[[Any], Any]:
     """Tuned for this corpus, and checked against Mirach. It too returns lists."""
     match, scorer = corpus.matcher(), TorchScorer(corpus.vectors, corpus.bids, corpus.biases)
-    eligible, reply = ids_of(match(first["attributes"])), index.search(first)
+    eligible, reply = match(first["attributes"]), index.search(first)
     scorer.tune(first, eligible, compiled=not smoke)
     shared = np.isin(scorer.search(first, eligible)[0], reply.ids)
     if reply.eligible != len(eligible) or len(shared) != len(reply.ids) or (~shared).sum() > 2:  # near ties
         raise AssertionError("the answer differs from pyroaring's and torch's")
-    return lambda request: [
-        each.tolist() for each in scorer.search(request, ids_of(match(request["attributes"])))
-    ]
+    return lambda request: [each.tolist() for each in scorer.search(request, match(request["attributes"]))]

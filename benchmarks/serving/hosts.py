@@ -22,6 +22,7 @@ import pyarrow.compute
 from benchmarks.workload import Workload
 from mirach import Client, Index, ServiceError
 from mirach.index.warming import warm
+from mirach_kernels.tables import allocate
 from mirach_node.serving.fronts import Fronts
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.node import Node
@@ -57,8 +58,15 @@ class Corpus:
 
     def open(self, threads: int | None = None, backend: str = "cpu") -> Index:
         index = Index(self.dim, self.attributes, backend=backend, threads=threads)
-        index.shard.restore(dict(np.load(self.file)))
+        index.shard.restore({name: _aligned(array) for name, array in np.load(self.file).items()})
         return index
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """On whole cache lines, as a node reads a snapshot."""
+    copy = allocate(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from benchmarks.workload.creatives import Creatives, cluster_centres, draw_creat
 from benchmarks.workload.expressions import Expressions, draw_expressions, spell
 from benchmarks.workload.personas import Personas
 
+_ADS_PER_TEXT = 4
+
 
 class Workload:
     """`eligible` is the share of the ads that a user may see. At 1, every ad's targeting is `true`."""
 
-    def __init__(
-        self, ads: int, eligible: float, seed: int, dim: int = 128, experts: int = 8, ads_per_text: int = 4
-    ) -> None:
+    def __init__(self, ads: int, eligible: float, seed: int, dim: int = 128, experts: int = 8) -> None:
         if not 0 < eligible <= 1:
             raise ValueError(f"eligible: expected a share above 0 and at most 1, got {eligible}")
         self.ads, self.eligible, self.seed, self.dim, self.experts = ads, eligible, seed, dim, experts
@@ -29,7 +29,7 @@ class Workload:
         self._texts = pa.array(["true"])
         random = np.random.default_rng([seed, 2])
         if eligible < 1:
-            self.expressions = draw_expressions(random, -(-ads // ads_per_text), eligible, self._personas)
+            self.expressions = draw_expressions(random, -(-ads // _ADS_PER_TEXT), eligible, self._personas)
             self._texts = spell(self.expressions)
         count = len(self._texts)
         self.text_of_ad = random.permutation(
