@@ -15,12 +15,12 @@ ENV PATH=/opt/mirach/bin:$PATH PIP_NO_CACHE_DIR=1
 
 # Without `model` and `text`, the CPU image has no torch, and serves only indexes without a model.
 ARG EXTRAS=kafka,redis,telemetry,operator,model,text
-# The usual build of torch brings gigabytes of CUDA libraries. This one has none.
+# The usual build of torch brings gigabytes of CUDA libraries. PyTorch's index of CPU builds has one without.
 ARG CPU_TORCH_INDEX=
 RUN --mount=type=bind,source=constraints.txt,target=/constraints.txt \
-    case "$DEVICE,$EXTRAS" in \
+    case "$DEVICE,${CPU_TORCH_INDEX:+slim},$EXTRAS" in \
         cuda,*) pip install --constraint /constraints.txt torch triton ;; \
-        *model* | *text*) pip install --constraint /constraints.txt --no-deps --index-url "$CPU_TORCH_INDEX" torch ;; \
+        *,slim,*model* | *,slim,*text*) pip install --constraint /constraints.txt --no-deps --index-url "$CPU_TORCH_INDEX" torch ;; \
     esac
 RUN --mount=type=bind,target=/source \
     pip install --constraint /source/constraints.txt "/source[$EXTRAS]" \
