@@ -161,10 +161,22 @@ def _insert(pool: Pool, rows: np.ndarray, items: np.ndarray, first: int) -> int:
     return len(rows)
 
 
+@inner
+def _prefetch_around(pool: Pool, row: np.record, item: int) -> None:
+    if row.room == DENSE:
+        prefetch(pool.words, row.start + (item >> 5))
+    else:  # all of a short list, and the first steps of a search in a long one
+        for at in range(0, row.count, max(LINE_WORDS, row.count // 16)):
+            prefetch(pool.words, row.start + at)
+
+
 @entry
 def _remove(pool: Pool, rows: np.ndarray, items: np.ndarray) -> None:
     words = pool.words
     for index in range(len(rows)):
+        if index + 16 < len(rows):
+            prefetch(pool.rows, rows[index + 16])
+            _prefetch_around(pool, pool.rows[rows[index + 8]], items[index + 8])
         row, item = pool.rows[rows[index]], items[index]
         if item < 0:
             continue
