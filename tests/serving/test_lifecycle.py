@@ -14,9 +14,10 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from mirach import AsyncClient, Client, ServiceError, Tls
 from mirach_kernels.backend import DeviceFull
+from mirach_node.serving.feed import CATCHING_UP
 from mirach_node.serving.fronts import Fronts
 from mirach_node.serving.meters import Meters
-from mirach_node.serving.node import Node
+from mirach_node.serving.node import STARTING, Node, require_ready
 from mirach_node.serving.server import Listener
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.wire.channels import watch_health
@@ -229,3 +230,11 @@ def test_a_search_is_refused_if_its_feed_withdraws_while_it_waits(cluster):
     feed.text = "being filled"  # from here on, its shard takes old rows
     held.release()
     assert (call.code(), call.details()) == (grpc.StatusCode.UNAVAILABLE, "being filled")
+
+
+def test_a_patient_caller_waits_for_the_last_of_the_log():
+    problems = [None, CATCHING_UP, CATCHING_UP, STARTING]
+    require_ready(problems.pop, time.monotonic() + 30)
+    assert problems == []
+    with pytest.raises(ServiceError, match=CATCHING_UP):
+        require_ready(lambda: CATCHING_UP, time.monotonic() + 1.1)

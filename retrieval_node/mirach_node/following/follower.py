@@ -17,6 +17,7 @@ from mirach_node.following.bookmark import Bookmark
 from mirach_node.following.replica import Replica
 from mirach_node.following.reporter import Reporter
 from mirach_node.following.snapshots import Snapshots
+from mirach_node.serving.feed import CATCHING_UP
 from mirach_node.shard import Shard
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.kafka import cause_of
@@ -89,9 +90,9 @@ class Follower:
         if replica and replica.is_partial:
             return cause or f"the index log {self._topics.log} is still being filled from another generation"
         if self._lag and not (cause or self._is_ready):
-            cause = f"catching up with the index log: {self._lag:,} offsets to go"
+            cause = f"{CATCHING_UP}: {self._lag:,} offsets to go"
         if staleness_s <= self._max_staleness_s or self._lag is None:
-            return cause or "catching up with the index log"
+            return cause or CATCHING_UP
         if staleness_s == math.inf:
             return cause or "no indexer has written a heartbeat to the index log"
         cause = cause or "no indexer is working, or it lags"

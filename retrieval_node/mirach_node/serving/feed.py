@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+CATCHING_UP = "catching up with the index log"
+
 
 class Feed(Protocol):
     def start(self) -> None:

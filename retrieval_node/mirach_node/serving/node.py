@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 
 from mirach_node.search.questions import Asked
 from mirach_node.serving.batcher import MAX_QUEUED, Batcher
-from mirach_node.serving.feed import Feed
+from mirach_node.serving.feed import CATCHING_UP, Feed
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
 from mirach_node.shard import Shard, ShardDamaged
@@ -25,6 +25,7 @@ STARTING = "starting: loading ads and warming kernels"
 _DAMAGED = "a write failed halfway, so the node must restart"
 _MAX_QUEUED_ASIDE = 16
 _PATIENT_S = 1.0
+_CATCHING_UP_S = 3.0
 _patient_callers = threading.Semaphore(16)
 
 
@@ -136,8 +137,10 @@ class Node:
 
 def require_ready(problem: Callable[[], str | None], deadline: float) -> None:
     """A few callers with time to spare, such as a script that has just started the node, wait for it."""
-    if (text := problem()) == STARTING and _patient_callers.acquire(blocking=False):
-        while (text := problem()) == STARTING and time.monotonic() + _PATIENT_S < deadline:
+    if (text := problem()) in (STARTING, CATCHING_UP) and _patient_callers.acquire(blocking=False):
+        while (text := problem()) in (STARTING, CATCHING_UP) and time.monotonic() + _PATIENT_S < deadline:
+            if text == CATCHING_UP:  # this can last for as long as an indexer is away
+                deadline = min(deadline, time.monotonic() + _PATIENT_S + _CATCHING_UP_S)
             time.sleep(0.02)
         _patient_callers.release()
     if text:

@@ -1,5 +1,7 @@
 import gc
+import os
 import signal
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,8 @@ import click
 
 from mirach.cli._kafka import generation_option, open_topics, topic_options
 from mirach.cli._options import host_option, model_option, seconds_option, spec_option
+
+_STOP_S = 15
 
 
 @click.command(short_help="Turn Kafka's records into the index log that nodes follow.")
@@ -50,7 +54,8 @@ def command(
     from mirach_protocol import telemetry
     from mirach_protocol.spec import read_spec
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, _stop)
     with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt), ExitStack() as ending:
         spec, bundle, probes = read_spec(spec_file), None, {}
         if port:
@@ -69,3 +74,11 @@ def command(
             indexer.run(connect_timeout_s)
         except ConnectionError as error:
             raise click.ClickException(str(error)) from None
+
+
+def _stop(*_: object) -> None:
+    """Kafka's clients can wait a minute for a dead broker. Leaving without them loses nothing."""
+    timer = threading.Timer(_STOP_S, os._exit, [0])
+    timer.daemon = True
+    timer.start()
+    raise KeyboardInterrupt
