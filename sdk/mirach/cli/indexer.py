@@ -77,7 +77,7 @@ def command(
 
 
 def _stop(*_: object) -> None:
-    """Kafka's clients can wait a minute for a dead broker. Leaving without them loses nothing."""
+    """An orderly stop can hang while the broker is dead. Leaving without one loses no record."""
     timer = threading.Timer(_STOP_S, os._exit, [0])
     timer.daemon = True
     timer.start()
