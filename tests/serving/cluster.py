@@ -127,7 +127,7 @@ class Held:
 
 class StatedFeed:
     def __init__(self, staleness_s, problem=None):
-        self.stale_s, self.text = staleness_s, problem
+        self.stale_s, self.text, self.has_been_ready = staleness_s, problem, True
 
     def problem(self):
         return self.text

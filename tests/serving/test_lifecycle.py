@@ -1,6 +1,7 @@
 """Starting, readiness, feeds, the drain, and TLS."""
 
 import asyncio
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
@@ -14,17 +15,17 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from mirach import AsyncClient, Client, ServiceError, Tls
 from mirach_kernels.backend import DeviceFull
-from mirach_node.serving.feed import CATCHING_UP
 from mirach_node.serving.fronts import Fronts
 from mirach_node.serving.meters import Meters
-from mirach_node.serving.node import STARTING, Node, require_ready
-from mirach_node.serving.server import Listener
+from mirach_node.serving.node import Node
+from mirach_node.serving.server import Listener, Server
+from mirach_node.serving.starting import Phase, require_ready
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.wire.channels import watch_health
 from mirach_protocol.wire.replies import decode_reply, decode_results
 from mirach_protocol.wire.requests import encode_request
 from mirach_protocol.wire.schema import SERVICE, raw
-from tests.services.process import HOST, free_ports, wait_until
+from tests.services.process import HOST, free_ports, is_listening, wait_until
 from tests.serving.cluster import REQUEST, Held, StatedFeed, small_index
 
 DATA, PARSED = encode_request(REQUEST)
@@ -232,9 +233,29 @@ def test_a_search_is_refused_if_its_feed_withdraws_while_it_waits(cluster):
     assert (call.code(), call.details()) == (grpc.StatusCode.UNAVAILABLE, "being filled")
 
 
-def test_a_patient_caller_waits_for_the_last_of_the_log():
-    problems = [None, CATCHING_UP, CATCHING_UP, STARTING]
-    require_ready(problems.pop, time.monotonic() + 30)
-    assert problems == []
-    with pytest.raises(ServiceError, match=CATCHING_UP):
-        require_ready(lambda: CATCHING_UP, time.monotonic() + 1.1)
+@pytest.mark.parametrize("fronts", [0, 1])
+def test_a_patient_caller_waits_for_a_first_catch_up_whatever_holds_it_up(cluster, fronts):
+    feed = StatedFeed(0.1, "topic campaigns.log does not exist")
+    feed.has_been_ready = False
+    node = Node(small_index().shard, meters := Meters(), feed=feed)
+    node.open()
+    listener = Listener(HOST, free_ports(1)[0], drain_delay_s=0)
+    with (
+        Fronts(node, meters, listener, fronts) if fronts else Server(node, meters, listener),
+        Client(f"{HOST}:{listener.port}") as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        wait_until(lambda: is_listening(listener.port), 120)
+        wait_until(lambda: feed.text in str(pool.submit(client.search, REQUEST, timeout_s=0.9).exception()))
+        patient = pool.submit(client.search, REQUEST, timeout_s=60)
+        time.sleep(0.1)
+        feed.text = "catching up with the index log: 13 offsets to go"
+        time.sleep(0.1)
+        feed.text, feed.has_been_ready = None, True
+        assert patient.result().ids == [3, 2, 1]
+
+
+def test_nobody_waits_for_ever_for_a_first_catch_up(monkeypatch):
+    monkeypatch.setattr("mirach_node.serving.starting._CATCHING_UP_S", 0.05)
+    with pytest.raises(ServiceError, match="no indexer"):
+        require_ready(lambda: "no indexer", lambda: Phase.CATCHING_UP, math.inf)

@@ -17,7 +17,6 @@ from mirach_node.following.bookmark import Bookmark
 from mirach_node.following.replica import Replica
 from mirach_node.following.reporter import Reporter
 from mirach_node.following.snapshots import Snapshots
-from mirach_node.serving.feed import CATCHING_UP
 from mirach_node.shard import Shard
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.kafka import cause_of
@@ -26,6 +25,7 @@ from mirach_protocol.log.surveys import Missing, Replaced, Survey, Surveyor
 from mirach_protocol.log.things import shard_partitions
 from mirach_protocol.log.topics import Topics, settings_of
 
+_CATCHING_UP = "catching up with the index log"
 _BATCH = 512  # searches wait for one
 _CATCHING_UP_BATCHES = 15  # more, applied with it. Decoded one by one, they stay in the cache
 # Having kept searches out, or waited for them, it rests this many times as long, unless it is falling behind.
@@ -64,7 +64,7 @@ class Follower:
         self._reporter = Reporter(topics, name or f"{socket.gethostname()} ({uuid.uuid4().hex[:8]})")
         self._replica: Replica | None = None
         self._is_ready, self._is_first, self._is_alone = False, True, True
-        self._fault = ""
+        self.has_been_ready, self._fault = False, ""
         self._lag: int | None = None
         self._announced_s = self._save_at_s = math.inf
         self._stopping = threading.Event()
@@ -90,9 +90,9 @@ class Follower:
         if replica and replica.is_partial:
             return cause or f"the index log {self._topics.log} is still being filled from another generation"
         if self._lag and not (cause or self._is_ready):
-            cause = f"{CATCHING_UP}: {self._lag:,} offsets to go"
+            cause = f"{_CATCHING_UP}: {self._lag:,} offsets to go"
         if staleness_s <= self._max_staleness_s or self._lag is None:
-            return cause or CATCHING_UP
+            return cause or _CATCHING_UP
         if staleness_s == math.inf:
             return cause or "no indexer has written a heartbeat to the index log"
         cause = cause or "no indexer is working, or it lags"
@@ -198,7 +198,7 @@ class Follower:
         if replica.unknown_schemas:
             self._fault = "the index log's schema is damaged; restart the indexers"
         elif caught_up_s > self._announced_s:
-            self._is_ready = True
+            self._is_ready = self.has_been_ready = True
             _log.info("caught up with %s: %s ads", self._topics.log, f"{len(self._shard):,}")
         elif self._announced_s == math.inf and self.staleness_s() <= self._max_staleness_s:
             self._report(replica)

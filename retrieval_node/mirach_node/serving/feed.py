@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
-CATCHING_UP = "catching up with the index log"
-
 
 class Feed(Protocol):
+    has_been_ready: bool
+
     def start(self) -> None:
         """Returns at once; the feed catches up in the background."""
 

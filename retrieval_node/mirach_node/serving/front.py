@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from grpc import StatusCode
 
 from mirach_node.search.questions import Asked, Checker
-from mirach_node.serving.node import STARTING, require_ready
 from mirach_node.serving.searches import Searches
 from mirach_node.serving.server import Listener, Server
+from mirach_node.serving.starting import LOADING, Phase, require_ready
 from mirach_protocol import telemetry
 from mirach_protocol.replies import ApplyReport, Explanation, KnownAd, Reply, ServerStats
 from mirach_protocol.requests import Request, parse_request
@@ -30,6 +30,7 @@ class State(NamedTuple):
     """The node's answer to a poll."""
 
     problem: str | None
+    phase: Phase
     staleness_s: float | None
     stopping: bool
     spec: Spec | None  # when it has changed
@@ -45,7 +46,7 @@ class Front:
             Searches(self._check, self._answer, self._staleness_s, self, max_queued),
         )
         self._readings: list[tuple] = []
-        self._polled = State(STARTING, None, False, None), time.monotonic()
+        self._polled = State(LOADING, Phase.LOADING, None, False, None), time.monotonic()
         self._check(parse_request({"k": 1, "experts": {"values": [[1.0] * spec.dim]}}))  # loads its kernel
 
     def poll(self) -> State:
@@ -67,7 +68,7 @@ class Front:
         return self._polled[0].problem
 
     def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
-        require_ready(self.problem, deadline)
+        require_ready(self.problem, self._phase, deadline)
         return self._searches.run(requests, deadline)
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
@@ -87,6 +88,9 @@ class Front:
 
     def close(self) -> None:
         self.poll()
+
+    def _phase(self) -> Phase:
+        return self._polled[0].phase
 
     def _staleness_s(self) -> float | None:
         state, asked_at = self._polled

@@ -74,7 +74,8 @@ class Fronts:
             node, previous = self._node, known_spec
             known_spec = node.shard.spec
             spec = None if known_spec is previous else known_spec
-            return State(node.problem(), node.staleness_s(), self._stopping, spec)
+            phase = node.phase()  # first, or a start could end between the two and leave its problem behind
+            return State(node.problem(), phase, node.staleness_s(), self._stopping, spec)
 
         return poll
 

@@ -1,6 +1,5 @@
 """A shard behind the service."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,9 +9,10 @@ from msgspec.structs import astuple
 
 from mirach_node.search.questions import Asked
 from mirach_node.serving.batcher import MAX_QUEUED, Batcher
-from mirach_node.serving.feed import CATCHING_UP, Feed
+from mirach_node.serving.feed import Feed
 from mirach_node.serving.meters import Meters
 from mirach_node.serving.searches import Searches
+from mirach_node.serving.starting import LOADING, Phase, require_ready
 from mirach_node.shard import Shard, ShardDamaged
 from mirach_node.watching import Watcher
 from mirach_protocol.errors import InvalidRequest, unknown
@@ -21,12 +21,8 @@ from mirach_protocol.wire.failures import ServiceError
 from mirach_protocol.wire.replies import Outcome
 from mirach_protocol.wire.requests import read, read_explain
 
-STARTING = "starting: loading ads and warming kernels"
 _DAMAGED = "a write failed halfway, so the node must restart"
 _MAX_QUEUED_ASIDE = 16
-_PATIENT_S = 1.0
-_CATCHING_UP_S = 3.0
-_patient_callers = threading.Semaphore(16)
 
 
 class Node:
@@ -51,7 +47,7 @@ class Node:
         self._explanations, self._writes = (
             Batcher(lambda works: [work() for work in works], 1, _MAX_QUEUED_ASIDE) for _ in range(2)
         )
-        self._closed_because: str | None = STARTING
+        self._closed_because: str | None = LOADING
         meters.queue_lengths[self] = lambda: self._searches.batcher.queued
         meters.readiness(self.problem)
         meters.gauge("mirach.ads", "{ad}", "Stored ads, serving or not", lambda: len(self.shard))
@@ -70,13 +66,18 @@ class Node:
     def problem(self) -> str | None:
         return self._closed_because or (self._feed.problem() if self._feed else None)
 
+    def phase(self) -> Phase:
+        if self._closed_because:
+            return Phase.LOADING if self._closed_because == LOADING else Phase.STARTED
+        return Phase.CATCHING_UP if self._feed and not self._feed.has_been_ready else Phase.STARTED
+
     def staleness_s(self) -> float | None:
         if self._feed is None:
             return None
         return float("inf") if self._closed_because else self._feed.staleness_s()
 
     def search(self, requests: Sequence[bytes], deadline: float) -> list[Outcome]:
-        require_ready(self.problem, deadline)
+        require_ready(self.problem, self.phase, deadline)
         return self._searches.run(requests, deadline)
 
     def answer(self, requests: list[Asked]) -> list[Reply]:
@@ -94,13 +95,13 @@ class Node:
         return self._closed_because == _DAMAGED
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
-        require_ready(self.problem, deadline)
+        require_ready(self.problem, self.phase, deadline)
         ad_id, message = read_explain(data)
         asked = self._searches.checked(message.request, deadline)
         return _in_turn(self._explanations, lambda: self.shard.explain(ad_id, asked), deadline)
 
     def count_ahead(self, data: bytes, deadline: float) -> int:
-        require_ready(self.problem, deadline)
+        require_ready(self.problem, self.phase, deadline)
         message = read("CountAheadRequest", data)
         asked = self._searches.checked(message.request, deadline)
         if asked.names and message.path not in asked.names:
@@ -110,7 +111,7 @@ class Node:
         return _in_turn(self._explanations, lambda: self.shard.count_ahead(question, *rival), deadline)
 
     def locate(self, ad_ids: list[int], deadline: float) -> list[KnownAd]:
-        require_ready(self.problem, deadline)
+        require_ready(self.problem, self.phase, deadline)
         return _in_turn(self._writes, lambda: self.shard.locate(ad_ids), deadline)
 
     def stats(self, deadline: float) -> ServerStats:
@@ -131,20 +132,8 @@ class Node:
             raise ServiceError(
                 StatusCode.FAILED_PRECONDITION, "apply is off; start the node with --allow-apply"
             )
-        require_ready(self.problem, deadline)
+        require_ready(self.problem, self.phase, deadline)
         return _in_turn(self._writes, lambda: apply(records), deadline)
-
-
-def require_ready(problem: Callable[[], str | None], deadline: float) -> None:
-    """A few callers with time to spare, such as a script that has just started the node, wait for it."""
-    if (text := problem()) in (STARTING, CATCHING_UP) and _patient_callers.acquire(blocking=False):
-        while (text := problem()) in (STARTING, CATCHING_UP) and time.monotonic() + _PATIENT_S < deadline:
-            if text == CATCHING_UP:  # this can last for as long as an indexer is away
-                deadline = min(deadline, time.monotonic() + _PATIENT_S + _CATCHING_UP_S)
-            time.sleep(0.02)
-        _patient_callers.release()
-    if text:
-        raise ServiceError(StatusCode.UNAVAILABLE, text)
 
 
 def _in_turn(queue: Batcher, work: Callable[[], Any], deadline: float) -> Any:
