@@ -7,13 +7,17 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import pytest
 
 CACHE = Path(__file__).parents[2] / ".cache"
 HOST = "127.0.0.1"
+# Below those that the system gives to connections, which could take one before its service does.
+# Processes start far apart, even with neighbouring ids.
+_PORTS = islice(cycle(range(10_000, 32_000)), os.getpid() * 7_919 % 22_000, None)
 
 
 class Unavailable(RuntimeError):
@@ -53,8 +57,13 @@ def conda_programs(name, *packages):
 
 
 def free_ports(count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+    return list(islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server((HOST, port)):
+        return True
+    return False
 
 
 def wait_until(condition, timeout_s=30.0, what="the condition"):
