@@ -5,6 +5,7 @@ Settings apply in this order: our defaults, the user's properties file, the guar
 
 import logging
 import re
+import threading
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -36,6 +37,7 @@ _CONSUMER_GUARANTEES = {
 _JAAS_OPTION = re.compile(r"""\b(username|password)\s*=\s*(["'])((?:\\.|(?!\2)[^\\])*)\2""")
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _INCIDENTAL = re.compile(r"^\S+/(bootstrap|\d+): | ?\(after \d+ms in state.*", re.DOTALL)
+_CLOSE_S = 3
 _log = logging.getLogger("mirach.kafka")
 
 
@@ -136,6 +138,13 @@ def is_lasting(error: KafkaError) -> bool:
 
 def cause_of(error: Exception) -> str:
     return f"Kafka: {error.args[0].str()}" if isinstance(error, KafkaException) else str(error)
+
+
+def close(consumer: Consumer) -> None:
+    """On a thread that can be left behind: librdkafka waits for a commit for as long as Kafka is away."""
+    closing = threading.Thread(target=consumer.close, name="kafka-close", daemon=True)
+    closing.start()
+    closing.join(_CLOSE_S)
 
 
 def next_batch(consumer: Consumer, most: int, timeout_s: float) -> list[Message]:

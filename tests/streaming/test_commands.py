@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import subprocess
+import sys
 import urllib.request
 
 import click
@@ -223,3 +224,18 @@ def test_one_trace_and_no_secret_from_publish_to_a_node_that_then_loses_kafka(se
         index["context"]["span_id"],
     )
     assert apply["context"]["trace_id"] == send["context"]["trace_id"]
+
+
+def test_a_process_can_end_though_its_last_commit_reaches_no_broker():
+    script = """
+import sys
+from mirach_protocol.kafka import Cluster
+from mirach_protocol.log.reader import Place, Reader
+with Reader(Cluster(sys.argv[1]), "campaigns", "sorters", {"session.timeout.ms": 300_000}) as reader:
+    reader.consumer.subscribe([reader.topic])
+    reader.consumer.commit(offsets=reader.offsets({0: Place(1)}), asynchronous=True)
+"""
+    with socket.socket() as closed:
+        closed.bind((HOST, 0))
+        command = [sys.executable, "-c", script, f"{HOST}:{closed.getsockname()[1]}"]
+        assert subprocess.run(command, timeout=90).returncode == 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
-from mirach_protocol.kafka import Settings, is_lasting
+from mirach_protocol.kafka import Settings, close, is_lasting
 from mirach_protocol.log.topics import Topics
 
 _log = logging.getLogger("mirach.kafka")
@@ -33,7 +33,7 @@ class Membership:
         self._consumer.subscribe([topics.sorted], on_assign=self._gain, on_revoke=self._lose)
 
     def close(self) -> None:
-        self._consumer.close()
+        close(self._consumer)
 
     def poll(self) -> set[int]:
         """The partitions that were taken away, even if they have been given back since."""

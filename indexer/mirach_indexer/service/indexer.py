@@ -91,6 +91,8 @@ class Indexer:
             # The sorter works for every generation, so a fill must not slow it, nor a refusal unsettle it.
             is_alone = not topics.other_generations(log.admin)
             pool = stack.enter_context(ThreadPoolExecutor(2, "indexer"))
+            for surveyor in (*surveyors, rejected, replicas):
+                stack.callback(surveyor.stop)  # so that they wait out a dead broker together
             stack.callback(ending.set)
             stack.callback(self._set_ready, False)
             stages = [pool.submit(writer.run)]

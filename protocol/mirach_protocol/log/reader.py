@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from mirach_protocol.kafka import Cluster, Settings, is_lasting, next_batch
+from mirach_protocol.kafka import Cluster, Settings, close, is_lasting, next_batch
 from mirach_protocol.log.topics import TIMEOUT_S
 
 _SETTINGS = {
@@ -49,7 +49,10 @@ class Reader:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.consumer.close()
+        self.close()
+
+    def close(self) -> None:
+        close(self.consumer)
 
     def add(self, places: dict[int, Place], in_rebalance: bool = False) -> None:
         # Inside a callback, `list_topics` wipes the client's call state, and its next log line aborts us.

@@ -80,9 +80,13 @@ class Surveyor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._thread.join()
+
+    def stop(self) -> None:
+        """Begins no more surveys. One that is under way may take seconds."""
         self._stopping = True
         self._wake.set()
-        self._thread.join()
 
     def hurry(self) -> None:
         self._wake.set()

@@ -33,7 +33,7 @@ class Tail:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.consumer.close()
+        self._reader.close()
 
     def read(self, timeout_s: float) -> bool:
         """Follows the log on. Returns whether anything came."""

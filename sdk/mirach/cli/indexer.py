@@ -1,7 +1,5 @@
 import gc
-import os
 import signal
-import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -10,8 +8,6 @@ import click
 
 from mirach.cli._kafka import generation_option, open_topics, topic_options
 from mirach.cli._options import host_option, model_option, seconds_option, spec_option
-
-_STOP_S = 15
 
 
 @click.command(short_help="Turn Kafka's records into the index log that nodes follow.")
@@ -55,7 +51,7 @@ def command(
     from mirach_protocol.spec import read_spec
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, _stop)
+        signal.signal(number, signal.default_int_handler)
     with telemetry.start("mirach-indexer"), suppress(KeyboardInterrupt), ExitStack() as ending:
         spec, bundle, probes = read_spec(spec_file), None, {}
         if port:
@@ -74,11 +70,3 @@ def command(
             indexer.run(connect_timeout_s)
         except ConnectionError as error:
             raise click.ClickException(str(error)) from None
-
-
-def _stop(*_: object) -> None:
-    """An orderly stop can hang while the broker is dead. Leaving without one loses no record."""
-    timer = threading.Timer(_STOP_S, os._exit, [0])
-    timer.daemon = True
-    timer.start()
-    raise KeyboardInterrupt

@@ -37,7 +37,7 @@ class Complaints:
 
     def close(self) -> None:
         if self._reader:
-            self._reader.consumer.close()
+            self._reader.close()
 
     def to_write(self, rejected: list[Arrival]) -> list[tuple[bytes | None, bytes]]:
         """Keys and values."""

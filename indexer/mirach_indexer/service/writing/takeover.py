@@ -29,7 +29,7 @@ class Takeover:
         return bool(self._ledgers)
 
     def close(self) -> None:
-        self._reader.consumer.close()
+        self._reader.close()
 
     def abandon(self, partitions: Iterable[int]) -> None:
         self._reader.remove(partitions)
