@@ -14,7 +14,7 @@ _SERVICE = """
 import os, sys
 from mirach_features import Reader
 from mirach_features.stores.redis import RedisStore
-values = Reader(RedisStore(sys.argv[1])).read("u0")
+values = Reader(RedisStore(sys.argv[1])).read("u0", timeout_s=60)
 os._exit(len(values) != int(sys.argv[2]) or bool(values.store_error))
 """
 

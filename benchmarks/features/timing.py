@@ -1,5 +1,6 @@
 """Timings, and the unshared plan that sharing is measured against."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 
@@ -21,6 +22,7 @@ def latencies_ms(call: Callable[[dict], object], requests: Sequence[dict], count
 
 
 def seconds(call: Callable[[], object]) -> float:
+    gc.collect()  # or a collection that the set-up has made due would count against the call
     start = time.perf_counter()
     call()
     return time.perf_counter() - start

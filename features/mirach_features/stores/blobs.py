@@ -50,7 +50,7 @@ def newest_us(blob: bytes, until_us: int) -> int:
     return deleted_us
 
 
-def packed(words: bytes, until_us: int) -> bytes:
+def packed(words: bytes | memoryview, until_us: int) -> bytes:
     return _HEADER.pack(_MAGIC, FORMAT, _HEADER.size + len(words), until_us) + words
 
 
@@ -62,4 +62,4 @@ def merged(blob: bytes | None, new: np.ndarray, until_us: int, is_profile: bool)
     most = limits.KEPT_PROFILE_VALUES if is_profile else limits.KEPT_EVENTS
     slots = 2 << min(most, len(out) // rows.HEADER).bit_length() if is_profile else 0
     length = rows.merge(old, new, until_us, most, np.zeros(2 * slots, np.int64), out)
-    return packed(out[:length].tobytes(), until_us)
+    return packed(out.data.cast("B")[: 8 * length], until_us)

@@ -1,7 +1,6 @@
 """Many users' rows in one array, in the order that reads need. Writes and backfills both start from one."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -37,8 +36,8 @@ class Log:
         users: dict[str, int] = {}
         owners = [users.setdefault(record.user, len(users)) for record in records for _ in record.rows]
         listed = [row for record in records for row in record.rows]
-        lengths = np.fromiter(map(len, listed), np.int64, len(listed))
-        words = np.fromiter(chain.from_iterable(listed), np.int64)
+        lengths = np.fromiter(map(len, listed), np.int64, len(listed)) // 8
+        words = np.frombuffer(bytearray().join(listed), np.int64)
         return cls(list(users), np.array(owners, np.int64), words, np.cumsum(lengths) - lengths)
 
     def rows_of(self, user: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The records that feed a store: an event, a change to a profile, or the deletion of a user."""
 
+from array import array
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,11 +18,13 @@ from mirach_protocol.users import to_user
 Row = list[int]  # as kernel/rows.py lays it out, before it is sealed
 
 
-class Record(msgspec.Struct):
+class Record(msgspec.Struct, gc=False):
+    """It holds no list. A batch of those would make Python's collector walk the process's whole heap."""
+
     type: str
     user: str
     time_us: int
-    rows: list[Row]
+    rows: tuple[bytes, ...]
 
 
 class _Record(msgspec.Struct, forbid_unknown_fields=True):
@@ -52,12 +55,12 @@ def parse_record(data: object, sent_us: int) -> Record:
             event_id = category_of(given.id)
         except InvalidInput as error:
             raise InvalidInput(f"id: {error}") from None
-        return Record(kind, user, time_us, [_row(kind, fields.items(), time_us, event_id)])
+        return Record(kind, user, time_us, (_packed(_row(kind, fields.items(), time_us, event_id)),))
     rows = [_row(kind, [item], time_us, field_hash(kind, item[0])) for item in fields.items()]
     rows = [row for row in rows if row[2]]
     cleared = {field_hash(kind, name) for name in given.clear or ()} - {row[1] for row in rows}
     rows += [[time_us, row_id, 0] for row_id in cleared]
-    return Record(kind, user, time_us, rows)
+    return Record(kind, user, time_us, tuple(map(_packed, rows)))
 
 
 def request_row(fields: Mapping[str, Any], wanted: Iterable[str]) -> Row:
@@ -77,3 +80,7 @@ def _row(source: str, fields: Iterable[tuple[str, Any]], time_us: int, row_id: i
             row += (field_hash(source, name) | TEXT, FAILED)
     row[2] = (len(row) - 3) // 2
     return row
+
+
+def _packed(row: Row) -> bytes:
+    return array("q", row).tobytes()

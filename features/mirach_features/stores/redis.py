@@ -23,6 +23,7 @@ from mirach_features.stores.store import LIVE, Change, Edits, Revision, Store, S
 from mirach_protocol.errors import InvalidInput
 
 _CONNECT_TIMEOUT_S, _COMMAND_TIMEOUT_S = 2, 10
+_SMALL_BYTES = 16_384
 
 
 class RedisStore(Store):
@@ -65,11 +66,19 @@ class RedisStore(Store):
 
         def attempt(pipeline: Any) -> None:
             stored = pipeline.mget(names)
-            changed = change(stored)
+            changed, small = change(stored), {}
             pipeline.multi()
             for name, old, new in zip(names, stored, changed, strict=True):
-                if new != old:
+                if new == old:
+                    continue
+                if len(new) > _SMALL_BYTES:  # the client sends a view without copying it
+                    pipeline.set(name, memoryview(new), px=self._retention_ms)
+                elif self._retention_ms:
                     pipeline.set(name, new, px=self._retention_ms)
+                else:
+                    small[name] = new
+            if small:  # the client's work on a command for each would outweigh the merges
+                pipeline.mset(small)
 
         with self._errors():
             self._client.transaction(attempt, *names)
