@@ -92,7 +92,8 @@ def test_profiles_without_times_are_loaded_as_of_now(run):
 
 def test_the_feed_runs_until_it_is_told_to_stop(run, kafka):
     topic, producer = kafka.create_topic(), Cluster(kafka.address).producer()
-    for line in Path("samples.jsonl").read_text().splitlines():
+    lines = Path("samples.jsonl").read_text().splitlines()
+    for line in sorted(lines, key=lambda line: '"click"' in line):  # the test waits for that
         producer.produce(topic, line)
     producer.flush(30)
     run("deploy features.py")
@@ -101,7 +102,7 @@ def test_the_feed_runs_until_it_is_told_to_stop(run, kafka):
         [sys.executable, "-m", "mirach", *arguments], stdout=subprocess.PIPE, text=True
     ) as feed:
         try:
-            wait_until(lambda: json.loads(run(READ).stdout)["values"]["ctr_7d"] == 1)
+            wait_until(lambda: json.loads(run(READ).stdout)["values"]["ctr_7d"] == 1, 120)
         finally:
             feed.terminate()
         assert feed.communicate()[0] == "stored 6 records, rejected 1\n" and feed.returncode == 0

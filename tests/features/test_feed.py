@@ -25,14 +25,14 @@ def happenings(user, count, start=PAST):
 
 def counts(store, users):
     reader = Reader(store, features=[feature("count", events.count())], timeout_s=5)
-    return reader.read_many({"user": user, "now": time.time() + 100} for user in users)["count"].tolist()
+    return reader.read_many({"user": user, "now": time.time() + 7200} for user in users)["count"].tolist()
 
 
 def test_a_topic_fills_the_store_and_a_replay_changes_nothing(kafka, redis_url):
     cluster, topic, rejected = Cluster(kafka.address), kafka.create_topic(partitions=3), []
     bad = [("a", b"{not json"), ("a", b""), ("a", {"user": "a"}), (None, None), (b"\xff", None)]
     deletions = [("b", None), ("c", {"type": "delete", "user": "c"})]
-    returned = happenings("c", 2, time.time() + 10)
+    returned = happenings("c", 2, time.time() + 3600)
     publish(
         cluster,
         topic,

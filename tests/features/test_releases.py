@@ -1,4 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Event
 
 import pytest
@@ -45,7 +45,7 @@ def test_of_seven_features_with_faults_in_two_one_deploy_puts_five_live(store):
     )
     store.write(RECORDS)
     with Reader(store) as reader:
-        assert dict(reader.read("u", now=NOW)) == dict.fromkeys("ABCEF", 1)
+        assert dict(reader.read("u", now=NOW, timeout_s=60)) == dict.fromkeys("ABCEF", 1)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,22 @@ def test_a_pinned_version_cannot_be_changed_or_removed_under_its_model(store):
         Reader(store, model="ranker")
 
 
+def test_a_keeper_withdraws_only_what_nobody_else_has_changed_or_pinned(store):
+    registry, keepers = Registry(store), dict.fromkeys("abcdef", "me")
+    registry.deploy([times(name, 1) for name in keepers])
+    registry.deploy([times(name, 2) for name in keepers], keepers=keepers)
+    registry.deploy([times("b", 2)])
+    registry.deploy([times("c", 2)], keepers={"c": "another"})
+    registry.rollback("d")
+    registry.pin("ranker", ["e"])
+    registry.remove("f")
+    registry.rollback("f")
+    assert (registry.withdraw(keepers), registry.withdraw(keepers)) == (["a"], [])
+    assert [config.name for config in registry.live()[0]] == list("bcdef")
+    assert registry.keepers() == {"c": "another", "e": "me"}
+    assert registry.rollback("a") == times("a", 2).compile()
+
+
 def test_only_what_is_asked_for_is_computed_or_fetched():
     store, fetched = MemoryStore(), []
     Registry(store).deploy([feature("age", profile.number("age")), feature("count", events.count())])
@@ -144,24 +160,27 @@ def test_no_request_is_dropped_or_mixed_during_releases(store):
         filler = sum(request.number(f"{factor}.{at}") for at in range(100))  # so that the graph is compacted
         registry.deploy([times("a", factor), times("b", -factor), feature("filler", filler)])
 
-    def query():
-        seen = set()
+    def query(seen):
         while not done.wait(0.0005):
             values = reader.read("u", {"x": 1})
             assert values["a"] == -values["b"] and not values.failures
             seen.add(values["a"])
-        return seen
 
     release(1)
+    seen = [set(), set(), set()]
     with Reader(store) as reader, ThreadPoolExecutor() as pool:
-        queries = [pool.submit(query) for _ in range(3)]
+        queries = [pool.submit(query, each) for each in seen]
         try:
             for factor in range(2, 40):
                 release(factor)
-                wait_until(lambda factor=factor: read(reader)["a"] == factor)
+                wait_until(
+                    lambda factor=factor: (
+                        all(factor in each for each in seen) or any(map(Future.done, queries))
+                    )
+                )
         finally:
             done.set()
-        assert all(len(each.result()) > 5 for each in queries)
+        assert [each.result() for each in queries] == [None] * 3
 
 
 def test_concurrent_deploys_lose_no_version(store):

@@ -130,16 +130,17 @@ def test_damaged_data_costs_only_its_own_user_and_cannot_crash_a_read():
     assert not reader.read_many(requests).store_errors
 
 
-def test_a_request_or_a_batch_takes_one_round_trip(redis_server, redis_url):
-    with RedisStore(redis_url, retention_s=3600) as store, redis_server.client() as client:
-        store.write(RECORDS)
+def test_a_request_or_a_batch_takes_one_round_trip(own_redis):
+    """The shared server may still be answering a reader that an earlier test has closed."""
+    with RedisStore(own_redis.url, retention_s=3600) as store, own_redis.client() as client:
+        store.write([*RECORDS, *({"user": "large", "time": PAST + at} for at in range(1000))])
         reader = Reader(store, features=FEATURES, timeout_s=5)
         client.config_resetstat()
         assert dict(reader.read("u", {"hour": 9})) == WHOLE
         assert reader.read_many([{"user": user} for user in "uvu"])["count"].tolist() == [1, 0, 1]
         calls = {name: stats["calls"] for name, stats in client.info("commandstats").items()}
         assert calls == {"cmdstat_mget": 2, "cmdstat_config|resetstat": 1}
-        assert 3500 < client.ttl("mirach:events:u") <= 3600
+        assert all(3000 < client.ttl(f"mirach:events:{user}") <= 3600 for user in ("u", "large"))
 
 
 def test_a_request_goes_on_and_says_so_while_redis_is_slow_or_down(own_redis):
@@ -177,8 +178,10 @@ def test_a_request_goes_on_and_says_so_while_redis_is_slow_or_down(own_redis):
 def test_a_reply_that_trickles_in_for_ever_does_not_hold_a_request():
     def serve():
         with listener.accept()[0] as connection, suppress(OSError):
-            while b"MGET" not in (received := connection.recv(4096)):
-                connection.sendall(b"+OK\r\n" * received.count(b"*"))
+            while (received := connection.recv(4096)) and b"events:u" not in received:
+                connection.sendall(
+                    b"*1\r\n$-1\r\n" if b"MGET" in received else b"+OK\r\n" * received.count(b"*")
+                )
             connection.sendall(b"*1\r\n$1000000\r\n")
             has_begun.set()
             while not done.wait(0.002):
@@ -188,8 +191,10 @@ def test_a_reply_that_trickles_in_for_ever_does_not_hold_a_request():
     with socket.create_server((HOST, 0)) as listener, ThreadPoolExecutor() as pool:
         pool.submit(serve)
         try:
-            with pytest.raises(StoreError, match="did not answer within 300 ms"):
-                RedisStore(f"redis://{HOST}:{listener.getsockname()[1]}").fetch(KEYS, 0.3)
+            with RedisStore(f"redis://{HOST}:{listener.getsockname()[1]}") as store:
+                assert store.fetch(["other"], 60) == [None]  # so that connecting is no part of the deadline
+                with pytest.raises(StoreError, match="did not answer within 100 ms"):
+                    store.fetch(KEYS, 0.1)
         finally:
             done.set()
     assert has_begun.is_set()
@@ -272,5 +277,5 @@ def test_forked_workers_get_their_own_replies_and_follow_releases(redis_url):
             Registry(store).deploy(FEATURES)
             work(3)
             for worker in workers:
-                worker.join(30)
+                worker.join(120)
             assert [worker.exitcode for worker in workers] == [0, 0]

@@ -2,9 +2,12 @@
 
 The shelves hold JSON: a config for each live feature, and lists of configs for each feature's earlier
 versions (oldest first) and for each model. A pin holds its own copies, so no release can reach them.
+
+A program that deploys features, such as the operator, may name a keeper for each, and so withdraw later
+just what is still its own. A change by anyone else ends that.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -17,7 +20,7 @@ from mirach_features.limits import KEPT_VERSIONS
 from mirach_features.plan.plan import Plan
 from mirach_features.release.check import check
 from mirach_features.release.samples import Samples
-from mirach_features.stores.store import LIVE, PAST, PINS, Edits, Store
+from mirach_features.stores.store import KEEPERS, LIVE, PAST, PINS, Edits, Store
 from mirach_protocol.errors import InvalidInput, shown, unknown
 
 Result = TypeVar("Result")
@@ -34,12 +37,17 @@ class Registry:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def deploy(self, definitions: Iterable[Definition], samples: Samples | None = None) -> Deployment:
+    def deploy(
+        self,
+        definitions: Iterable[Definition],
+        samples: Samples | None = None,
+        keepers: Mapping[str, str] | None = None,
+    ) -> Deployment:
         """Each feature that passes its checks goes live. One that does not keeps its live version."""
         configs, faults = check(definitions, samples)
         changed: set[str] = set()
         for start in range(0, len(configs), _FEATURES_A_COMMIT):
-            changed |= self._edit(self._deploying, configs[start : start + _FEATURES_A_COMMIT])
+            changed |= self._edit(self._deploying, configs[start : start + _FEATURES_A_COMMIT], keepers or {})
         deployed = [config for config in configs if config.name in changed]
         return Deployment(deployed, [config for config in configs if config.name not in changed], faults)
 
@@ -50,6 +58,16 @@ class Registry:
     def remove(self, name: str) -> None:
         """Refused while a model pins the feature. A rollback brings it back."""
         self._edit(self._removing, name)
+
+    def withdraw(self, keepers: Mapping[str, str]) -> list[str]:
+        """Removes the features that still have these keepers, unless pinned. Returns their names."""
+        pairs, removed = list(keepers.items()), []
+        for start in range(0, len(pairs), _FEATURES_A_COMMIT):
+            removed += self._edit(self._withdrawing, dict(pairs[start : start + _FEATURES_A_COMMIT]))
+        return removed
+
+    def keepers(self) -> dict[str, str]:
+        return {name: keeper.decode(errors="replace") for name, keeper in self._store.shelf(KEEPERS).items()}
 
     def pin(self, model: str, features: Iterable[str | Definition]) -> list[Config]:
         """Fixes a model's features, in order: a name stands for its live version. A pin cannot be changed."""
@@ -100,7 +118,7 @@ class Registry:
                 raise InvalidInput(unknown("feature", name, self._store.shelf(LIVE)))
         return documents
 
-    def _deploying(self, configs: list[Config]) -> tuple[Edits, set[str]]:
+    def _deploying(self, configs: list[Config], keepers: Mapping[str, str]) -> tuple[Edits, set[str]]:
         names = [config.name for config in configs]
         live, past = self._store.shelf(LIVE, names), self._store.shelf(PAST, names)
         documents = {config.name: config.to_json() for config in configs}
@@ -109,7 +127,10 @@ class Registry:
         }
         retired = {name: _with(_listed(past.get(name)), live[name]) for name in changed & live.keys()}
         written = {name: document for name, document in documents.items() if document != live.get(name)}
-        return {LIVE: written, PAST: retired}, changed
+        held, given = self._store.shelf(KEEPERS, names), {name: keepers.get(name) for name in names}
+        kept = {name: keeper.encode() if keeper else None for name, keeper in given.items()}
+        kept = {name: keeper for name, keeper in kept.items() if keeper != held.get(name)}
+        return {LIVE: written, PAST: retired, KEEPERS: kept}, changed
 
     def _rolling_back(self, name: str, version: str | None) -> tuple[Edits, Config]:
         past = _listed(self._store.shelf(PAST, [name]).get(name))
@@ -122,14 +143,24 @@ class Registry:
                 f"{name} has no earlier version {shown(version)}; it has {', '.join(versions)}"
             )
         at = max(at for at, each in enumerate(versions) if version in (None, each))
-        return {LIVE: {name: past[at]}, PAST: {name: _with(past[:at])}}, parse_config(past[at])
+        edits: Edits = {LIVE: {name: past[at]}, PAST: {name: _with(past[:at])}, KEEPERS: {name: None}}
+        return edits, parse_config(past[at])
 
     def _removing(self, name: str) -> tuple[Edits, None]:
-        document = self._documents([name])[name]
+        documents = self._documents([name])
         if models := [model for model, versions in self.pins().items() if name in versions]:
             raise InvalidInput(f"{name} is pinned by {', '.join(models)}; unpin first")
-        past = _listed(self._store.shelf(PAST, [name]).get(name))
-        return {LIVE: {name: None}, PAST: {name: _with(past, document)}}, None
+        return self._removal(documents), None
+
+    def _withdrawing(self, keepers: Mapping[str, str]) -> tuple[Edits, list[str]]:
+        held, pinned = self._store.shelf(KEEPERS, list(keepers)), set().union(*self.pins().values())
+        names = [name for name in held if held[name] == keepers[name].encode() and name not in pinned]
+        return {**self._removal(self._store.shelf(LIVE, names)), KEEPERS: dict.fromkeys(names)}, names
+
+    def _removal(self, documents: Mapping[str, bytes]) -> Edits:
+        gone, past = dict.fromkeys(documents), self._store.shelf(PAST, list(documents))
+        retired = {name: _with(_listed(past.get(name)), document) for name, document in documents.items()}
+        return {LIVE: gone, PAST: retired, KEEPERS: gone}
 
     def _pinning(self, model: str, features: list[str | Definition]) -> tuple[Edits, list[Config]]:
         live = self._documents([each for each in features if isinstance(each, str)])

@@ -2,6 +2,7 @@
 
 events:USER, profile:USER    strings, as blobs.py lays them out
 registry:live, :past, :pins  hashes of JSON documents, by feature or model
+registry:keepers             a hash: who deployed a feature, if a program is to withdraw it later
 registry:changes             a sorted set: each feature, by the revision that last changed it
 registry:revision            a stream of one entry, `0-NUMBER`, on which readers block
 """

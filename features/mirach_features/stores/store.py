@@ -19,7 +19,7 @@ from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.users import to_user
 
 EVENTS, PROFILE = "events:", "profile:"  # each is followed by the user
-LIVE, PAST, PINS = "live", "past", "pins"  # the registry's shelves
+LIVE, PAST, PINS, KEEPERS = "live", "past", "pins", "keepers"  # the registry's shelves
 _RECORDS_A_BATCH, _KEYS_AN_UPDATE = 10_000, 64
 
 Change = Callable[[list[bytes | None]], list[bytes]]
@@ -94,9 +94,7 @@ class Store(ABC):
                 if user in deleted_until_us:
                     return blobs.merged(None, *new)
                 refused[user] = str(error)
-            except (
-                blobs.Unreadable
-            ) as error:  # another release can take these records, so none is passed over
+            except blobs.Unreadable as error:  # another release can take these records, so none is skipped
                 raise blobs.Unreadable(f"user {shown(user)}: {error}") from None
             return blob or b""
 
