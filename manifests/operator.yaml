@@ -116,6 +116,12 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - namespaces
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - create

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 import trustme
 
 from benchmarks.cluster.traffic import Traffic
-from benchmarks.cluster.worths import DIM, ModelWorths, Worths
+from benchmarks.cluster.worths import DIM, MODEL_DIM, ModelWorths, Worths
 from benchmarks.report import Report
 from mirach import Client, Reply, Tls
 from tests.operator.resources import index
@@ -49,17 +49,17 @@ class Scenario:
         if not smoke:
             secrets["redis"] = held.enter_context(Redis()).url
             fields["redis"] = {"urlSecret": {"name": "access", "key": "redis"}}
-            fields["model"] = {"path": "a", "claimName": "models"}
         worths = Worths(seed) if smoke else ModelWorths(seed, models, secrets["redis"])
         self.traffic = Traffic(kafka.address, fields["kafka"]["topic"], worths, seed)
         cluster.api.create("secrets", {"metadata": {"name": "access"}, "stringData": secrets}, namespace)
         self.index = Applied(cluster, index(**fields), namespace)
         held.callback(cluster.api.delete, "namespaces", namespace)
-        wait_until(lambda: cluster.api.get("services", "ads", namespace), what="the Service")
+        wait_until(lambda: cluster.api.get("services", "ads", namespace), _PATIENCE_S, "the Service")
         address = self.kubelet.address(namespace, "ads")
         tls = self._issue_certificates(address.partition(":")[0])
         self.settle()
-        held.enter_context(closing(self.traffic.start(held.enter_context(Client(address, tls=tls)))))
+        self._clients = held.enter_context(ExitStack())  # they outlast the traffic
+        held.enter_context(closing(self.traffic.start(self._clients.enter_context(Client(address, tls=tls)))))
 
     def settle(self, **change: object) -> None:
         if change:
@@ -70,10 +70,43 @@ class Scenario:
             raise TimeoutError(f"{error}\n{self.kubelet.logs(self.index.namespace)}") from None
 
     def delete_pod(self, component: str) -> None:
-        name = min(self.index.children("pods", f"app.kubernetes.io/component={component}"))
+        name = min(self.index.pods(component))
         self.index.api.delete("pods", name, self.index.namespace)
-        self.index.until_reason("Progressing")
+        wait_until(lambda: name not in self.index.pods(component), _PATIENCE_S)
         self.settle()
+
+    def add_model(self) -> None:
+        model = {"path": "a", "claimName": "models", "ownVectors": {"dim": DIM}}
+        self.interrupt("Starting", dim=MODEL_DIM, model=model)
+        self.traffic.with_vectors = [True, False]
+
+    def drop_own_vectors(self) -> None:
+        self.traffic.with_vectors = [False]
+        self.settle(model={"ownVectors": None})
+
+    def add_own_vectors(self) -> None:
+        self.settle(replicas=1, model={"ownVectors": {"dim": DIM}})
+        self.traffic.with_vectors = [True, False]
+
+    def remove_model(self) -> None:
+        self.traffic.with_vectors = [True]
+        self.settle(dim=DIM, model=None)
+
+    def remove_tls(self) -> None:
+        """As its refusal advises."""
+        old, spec = self.index, self.index.get()["spec"]
+        spec["kafka"]["topicPrefix"] = old.status()["topicPrefix"]
+        self.index = Applied(old.cluster, index("plain", **spec | {"tls": None}), old.namespace)
+        self.settle()
+        address = self.kubelet.address(old.namespace, "plain")
+        self.traffic.client = self._clients.enter_context(Client(address))
+        self.await_searches(2)
+        old.delete()
+        wait_until(lambda: not old.pods(), _PATIENCE_S)
+
+    def await_searches(self, count: int) -> None:
+        wanted = len(self.traffic.searches) + count
+        wait_until(lambda: len(self.traffic.searches) >= wanted, _PATIENCE_S)
 
     def change_secret(self) -> None:
         index, before = self.index, self.index.status()["secrets"]
@@ -127,6 +160,8 @@ def _steps(it: Scenario, smoke: bool) -> list[tuple[str, Callable[[], None], set
         return [("Add an attribute and a shard, killing the operator", it.grow, {None})]
     both, promoted = ("Starting", "Leaving"), {"path": "b", "canary": None}
     return [
+        ("Add a model beside the callers' vectors, killing the operator", it.add_model, {None, "a"}),
+        ("Stop serving those vectors", it.drop_own_vectors, {"a"}),
         ("Update the image, with one replica", lambda: it.settle(image=f"{IMAGE}.1"), {"a"}),
         ("Scale from 1 to 2 replicas", lambda: it.settle(replicas=2), {"a"}),
         ("Delete a node's pod", lambda: it.delete_pod("node"), {"a"}),
@@ -138,6 +173,9 @@ def _steps(it: Scenario, smoke: bool) -> list[tuple[str, Callable[[], None], set
         ("Give a new model 50%", lambda: it.settle(model={"canary": {"path": "b", "share": 50}}), {"a", "b"}),
         ("Roll it back to 0%", lambda: it.settle(model={"canary": {"share": 0}}), {"a"}),
         ("Swap the model, killing the operator", lambda: it.interrupt("Leaving", model=promoted), {"b"}),
+        ("Scale to 1 replica, and serve callers' vectors again", it.add_own_vectors, {None, "b"}),
+        ("Remove the model", it.remove_model, {None}),
+        ("Move to a second index on the same log, without TLS", it.remove_tls, {None}),
     ]
 
 
@@ -155,13 +193,14 @@ def measure(report: Report, cluster: Kubernetes, smoke: bool, seed: int) -> str:
             began_s, first = time.monotonic(), len(searches)
             step()
             took_s, last = time.monotonic() - began_s, len(searches)
-            wait_until(lambda last=last: len(searches) > last + 25, _PATIENCE_S)
+            scenario.await_searches(26)
             replies = [each.reply for each in searches[last + 1 :] if isinstance(each.reply, Reply)]
             assert {reply.model and reply.model[0] for reply in replies} == models, (name, searches[-1])
             stalest_s = max(getattr(each.reply, "staleness_s", 0) for each in searches[first:])
             report.note(name, f"{took_s:.0f} s, {last - first:,} searches, at worst {stalest_s:.1f} s stale")
+        scenario.index.until(lambda status: status.get("ads"))
         print(cluster.kubectl("get", "retrievalindexes", "--namespace", scenario.index.namespace))
-        assert scenario.index.status()["ads"] > 0 and not scenario.operator.complaints()
+        assert scenario.operator.complaints() == []
     failed = Counter(repr(each.reply) for each in searches if not isinstance(each.reply, Reply))
     answered = [each for each in searches if isinstance(each.reply, Reply)]
     wrong, updates = (

@@ -49,6 +49,7 @@ class Traffic:
         self.searches: list[Search] = []
         self.states: list[list[State]] = [[] for _ in range(ADS)]
         self.uses_age = False
+        self.with_vectors = [True]  # for the requests in turn; the others have a user
         self._producer, self._topic, self._worths, self._seed = (
             Cluster(brokers).producer(),
             topic,
@@ -61,8 +62,8 @@ class Traffic:
         self._producer.flush()
 
     def start(self, client: Client) -> Self:
-        rng = random.Random(self._seed)
-        self._repeat(lambda: self._search(client, rng), _SEARCH_INTERVAL_S)
+        self.client, rng = client, random.Random(self._seed)
+        self._repeat(lambda: self._search(rng), _SEARCH_INTERVAL_S)
         self._repeat(self._update, _UPDATE_INTERVAL_S)
         return self
 
@@ -99,12 +100,14 @@ class Traffic:
         self._threads.append(threading.Thread(target=work))
         self._threads[-1].start()
 
-    def _search(self, client: Client, rng: random.Random) -> None:
+    def _search(self, rng: random.Random) -> None:
         user, attributes = rng.randrange(USERS), {"country": rng.choice(COUNTRIES)}
         attributes |= {"age": rng.randint(15, 60)} if self.uses_age else {}
-        request, sent_s = {"k": K, "attributes": attributes, **self._worths.user_fields(user)}, time.time()
+        turns = self.with_vectors
+        fields = self._worths.user_fields(user, turns[len(self.searches) % len(turns)])
+        request, sent_s = {"k": K, "attributes": attributes, **fields}, time.time()
         try:
-            reply = client.search(request, timeout_s=_TIMEOUT_S)
+            reply = self.client.search(request, timeout_s=_TIMEOUT_S)
         except Exception as error:
             reply = error
         self.searches.append(Search(user, attributes, sent_s, time.time(), reply))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.oracle.brute_force import BruteForce
 
-ADS, USERS, DIM = 240, 10, 8
+ADS, USERS, DIM, MODEL_DIM = 240, 10, 8, 16
 
 
 class Worths:
@@ -21,11 +21,11 @@ class Worths:
     def ad_fields(self, ad: int) -> dict:
         return {"embedding": self._vectors[ad].tolist()}
 
-    def user_fields(self, user: int) -> dict:
+    def user_fields(self, user: int, has_vectors: bool) -> dict:
         return {"experts": {"values": self._values[user].tolist()}}
 
     def _encoded(self, model: str | None, user: int, has_history: bool) -> tuple[list[dict], dict]:
-        return [self.ad_fields(ad) for ad in range(ADS)], self.user_fields(user)
+        return [{"embedding": each.tolist()} for each in self._vectors], self.user_fields(user, True)
 
     def _compute(self, model: str | None, user: int, has_history: bool) -> dict[int, float]:
         (ads, request), index = self._encoded(model, user, has_history), BruteForce({})
@@ -35,7 +35,7 @@ class Worths:
 
 
 class ModelWorths(Worths):
-    """Two models give them, from ads' features and from users' histories in Redis."""
+    """Or else two models give them, from ads' features and from users' histories in Redis."""
 
     def __init__(self, seed: int, folder: Path, redis_url: str) -> None:
         from mirach_features import MemoryStore
@@ -46,7 +46,9 @@ class ModelWorths(Worths):
         super().__init__(seed)
         self._samples, self._store = bundles, MemoryStore()
         self._now_s = bundles.EVENTS[-1]["time"] + 60
-        paths = [bundles.tiny_bundle(folder / name, seed + at, DIM, name) for at, name in enumerate("ab")]
+        paths = [
+            bundles.tiny_bundle(folder / name, seed + at, MODEL_DIM, name) for at, name in enumerate("ab")
+        ]
         self.models = {model.name: model for model in map(load_model, paths)}
         with RedisStore(redis_url) as redis:
             for store in (redis, self._store):
@@ -54,14 +56,19 @@ class ModelWorths(Worths):
 
     def ad_fields(self, ad: int) -> dict:
         samples = self._samples.ADS
-        return {"features": samples[ad % len(samples)]["features"] | {"price": 5.0 + ad}}
+        features = samples[ad % len(samples)]["features"] | {"price": 5.0 + ad}
+        return super().ad_fields(ad) | {"features": features}
 
-    def user_fields(self, user: int) -> dict:
+    def user_fields(self, user: int, has_vectors: bool) -> dict:
+        if has_vectors:
+            return super().user_fields(user, has_vectors)
         return {"user": self._samples.USERS[user], "now": self._now_s}
 
     def _encoded(self, model: str | None, user: int, has_history: bool) -> tuple[list[dict], dict]:
         from mirach_features import Reader
 
+        if model is None:
+            return super()._encoded(model, user, has_history)
         towers, person = self.models[model], self._samples.USERS[user]
         content = towers.read_ads(list(range(ADS)), [self.ad_fields(ad)["features"] for ad in range(ADS)])
         vectors, biases = towers.encode_ads(content, [None] * ADS)

@@ -79,6 +79,11 @@ class Index:
         """Neither name can hold a dot, so no two indexes get the same one."""
         return self.kafka.topic_prefix or f"{self.kafka.topic}.{self.namespace}.{self.name}"
 
+    @property
+    def source(self) -> str:
+        """Differs where an index is deleted, and applied again under its name with other ads."""
+        return digest([self.kafka.topic, self.topic_prefix])
+
     def kafka_options(self) -> dict[str, str]:
         """As every command takes them."""
         brokers = self.kafka.brokers.replace(" ", "")
@@ -98,6 +103,12 @@ class Index:
         source = canary if canary.claim_name or canary.image else model
         found = self._set(canary.dim or self.spec.dim, Bundle(canary.path, source.claim_name, source.image))
         return None if found.name == self.main.name else found
+
+    @property
+    def vectors(self) -> NodeSet | None:
+        """Beside a model, the very set that is the main one without it."""
+        own = self.spec.model and self.spec.model.own_vectors
+        return self._set(own.dim, None) if own else None
 
     @property
     def canary_share(self) -> int:

@@ -28,6 +28,7 @@ BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
 POD = Kind("Pod", "v1", "pods")
 SECRET = Kind("Secret", "v1", "secrets")
 CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
 EVENT = Kind("Event", "v1", "events")
 
 CHILDREN = (POLICY, CONFIG_MAP, SERVICE, DEPLOYMENT, BUDGET)  # in the order that they are created in

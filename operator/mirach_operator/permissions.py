@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mirach_operator.kinds import CHILDREN, CLAIM, EVENT, FEATURE, INDEX, POD, SECRET, Kind
+from mirach_operator.kinds import CHILDREN, CLAIM, EVENT, FEATURE, INDEX, NAMESPACE, POD, SECRET, Kind
 
 
 def _rule(verbs: list[str], *kinds: Kind, suffix: str = "") -> dict[str, Any]:
@@ -20,5 +20,6 @@ RULES = [
     _rule(["list", "watch"], POD),
     _rule(["get"], SECRET),  # to see that one is missing or has changed, and to reach Redis
     _rule(["get"], CLAIM),  # to say that several hosts cannot share it
+    _rule(["get"], NAMESPACE),  # its uid tells the features of this cluster from another's in one Redis
     _rule(["create"], EVENT),
 ]

@@ -11,9 +11,10 @@ from helm.generate import CHART, NAMESPACE, REPOSITORY, ROOT, chart_files, manif
 from mirach_operator.definitions.crds import crds
 from mirach_operator.permissions import RULES
 from mirach_protocol.spec import read_spec
+from tests.operator.site import eventually
 from tests.services.kubernetes import Kubernetes
 from tests.services.kubernetes_api import Refused
-from tests.services.process import required, wait_until
+from tests.services.process import required
 
 IMAGE = f"--set=image.repository={REPOSITORY}"
 EXAMPLES = sorted((ROOT / "manifests" / "examples").glob("*.yaml"))
@@ -28,7 +29,7 @@ def cluster():
 @pytest.fixture(scope="module")
 def release(cluster):
     cluster.helm("install", "mirach", CHART, IMAGE, f"--namespace={NAMESPACE}", "--create-namespace")
-    cluster.kubectl("wait", "--for=condition=Established", "crds", "--all")
+    cluster.await_crds()
 
 
 def render(cluster, tmp_path, **values):
@@ -113,10 +114,10 @@ def test_monitoring_is_optional_and_is_what_the_monitoring_folder_holds(cluster,
 
 def test_the_operator_has_its_rules_everywhere_and_little_else(cluster, release):
     operator = f"system:serviceaccount:{NAMESPACE}:mirach-operator"
-    assert may_do_its_work(cluster, operator, "") == {True}
+    eventually(lambda: may_do_its_work(cluster, operator, "") == {True})
     for verb, resource in [("list", "secrets"), ("create", "pods/exec"), ("list", "nodes")]:
         assert not may(cluster, operator, verb, resource, "")
-    wait_until(lambda: cluster.api.list("pods", NAMESPACE), what="a pod that passes Pod Security")
+    eventually(lambda: cluster.api.list("pods", NAMESPACE))
 
 
 def test_a_namespaced_release_has_rights_only_where_it_watches(cluster, release, tmp_path):
@@ -135,9 +136,9 @@ def test_a_namespaced_release_has_rights_only_where_it_watches(cluster, release,
     }
     assert not any(kind.startswith(("Cluster", "Custom")) for kind in render(cluster, tmp_path, **values))
     cluster.helm("install", "mirach", CHART, IMAGE, f"--namespace={home}", f"--values={tmp_path}/values.json")
-    assert may_do_its_work(cluster, f"system:serviceaccount:{home}:team", watched) == {True}
+    eventually(lambda: may_do_its_work(cluster, f"system:serviceaccount:{home}:team", watched) == {True})
     assert may_do_its_work(cluster, f"system:serviceaccount:{home}:team", other) == {False}
-    [pod] = wait_until(lambda: cluster.api.list("pods", home, "app.kubernetes.io/name=mirach-operator,team"))
+    [pod] = eventually(lambda: cluster.api.list("pods", home, "app.kubernetes.io/name=mirach-operator,team"))
     assert f"--namespace={watched}" in pod["spec"]["containers"][0]["args"]
     assert pod["spec"]["nodeSelector"] == {"pool": "system"}
     assert pod["spec"]["imagePullSecrets"] == [{"name": "login"}]
@@ -149,8 +150,8 @@ def test_a_namespaces_editors_and_viewers_get_the_same_rights_to_indexes(cluster
         cluster.kubectl(
             "create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}", "-n", namespace
         )
-    wait_until(lambda: may(cluster, "edit", "create", "retrievalindexes", namespace, "mirach.dev"))
-    wait_until(lambda: may(cluster, "view", "list", "retrievalindexes", namespace, "mirach.dev"))
+    eventually(lambda: may(cluster, "edit", "create", "retrievalindexes", namespace, "mirach.dev"))
+    eventually(lambda: may(cluster, "view", "list", "retrievalindexes", namespace, "mirach.dev"))
     assert not may(cluster, "view", "patch", "retrievalindexes/scale", namespace, "mirach.dev")
 
 

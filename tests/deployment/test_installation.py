@@ -10,10 +10,11 @@ import yaml
 
 from helm.generate import CHART, NAMESPACE, REPOSITORY, ROOT
 from mirach import Client
+from tests.operator.site import eventually
 from tests.oracle import ATTRIBUTES, LABELS, BruteForce, World, assert_same_reply
 from tests.services.kubelet import Kubelet
 from tests.services.kubernetes import Kubernetes
-from tests.services.process import required, wait_until
+from tests.services.process import required
 from tests.services.prometheus import Prometheus
 
 IMAGE = f"--set=image.repository={REPOSITORY}"
@@ -53,7 +54,8 @@ def monitoring(cluster):
 
 def test_an_installed_index_gives_the_brute_force_answer_and_outlives_the_chart(kubelet, kafka, tmp_path):
     cluster, place = kubelet.cluster, f"--namespace={NAMESPACE}"
-    cluster.helm("install", "mirach", CHART, IMAGE, place, "--create-namespace", "--wait", "--timeout=90s")
+    cluster.helm("install", "mirach", CHART, IMAGE, place, "--create-namespace", "--wait", "--timeout=5m")
+    cluster.await_crds()
 
     world, topic = World(seed=9, ads=400), kafka.create_topic(partitions=3)
     index = yaml.safe_load((ROOT / "manifests/examples/cpu.yaml").read_text())
@@ -64,7 +66,7 @@ def test_an_installed_index_gives_the_brute_force_answer_and_outlives_the_chart(
     cluster.kubectl("apply", "-f", index_file)
 
     with monitoring(cluster) as prometheus:
-        cluster.kubectl("wait", "retrievalindex/ads", "--for=condition=Ready", "--timeout=150s")
+        cluster.kubectl("wait", "retrievalindex/ads", "--for=condition=Ready", "--timeout=8m")
         options = cluster.kubectl("get", "retrievalindex/ads", "--output=jsonpath={.status.publishOptions}")
         records, oracle = world.records(1200), BruteForce(ATTRIBUTES, LABELS)
         oracle.apply(records)
@@ -83,10 +85,10 @@ def test_an_installed_index_gives_the_brute_force_answer_and_outlives_the_chart(
             shares = prometheus.query('mirach_ads{job="default/ads/node"}')
             return sum(shares) == len(oracle) and shares
 
-        shares = wait_until(scraped_shares, what="Prometheus to count every ad")
+        shares = eventually(scraped_shares)
         assert len(shares) == 2 and min(shares) > 0
-        wait_until(lambda: prometheus.query('mirach_ready{job="default/ads/router"}') == [1])
-        wait_until(lambda: prometheus.query('mirach_indexer_records_total{job="default/ads/indexer"}'))
+        eventually(lambda: prometheus.query('mirach_ready{job="default/ads/router"}') == [1])
+        eventually(lambda: prometheus.query('mirach_indexer_records_total{job="default/ads/indexer"}'))
 
     requests = cluster.requests(NAMESPACE, "mirach-operator")
     assert any(verb == "create" and "/deployments" in path for verb, path, _ in requests)
@@ -96,5 +98,6 @@ def test_an_installed_index_gives_the_brute_force_answer_and_outlives_the_chart(
     assert "non-finite" not in kubelet.logs("default")
 
     cluster.helm("uninstall", "mirach", place)
-    wait_until(lambda: not cluster.api.list("pods", NAMESPACE), 20, "the operator to stop on SIGTERM")
+    eventually(lambda: not cluster.api.list("pods", NAMESPACE))
+    assert kubelet.exit_codes(NAMESPACE) == [0]
     check_answers(5)

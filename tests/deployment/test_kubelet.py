@@ -5,9 +5,10 @@ import socket
 
 import pytest
 
+from tests.operator.site import eventually
 from tests.services.kubelet import Kubelet
 from tests.services.kubernetes import GPU, Kubernetes
-from tests.services.process import required, wait_until
+from tests.services.process import required
 
 RESTRICTED = {
     "runAsNonRoot": True,
@@ -37,7 +38,7 @@ def kubelet():
     def runs(pod):
         return pod["metadata"]["name"] != "pretends"
 
-    with required(), Kubernetes() as cluster, Kubelet(cluster, runs, backoff_s=60) as kubelet:
+    with required(), Kubernetes() as cluster, Kubelet(cluster, runs, backoff_s=300, sync_s=3600) as kubelet:
         cluster.add_node("plain")
         cluster.add_node("with-gpu", gpus=1)
         yield kubelet
@@ -59,7 +60,7 @@ def status_when(kubelet, namespace, name, condition):
         status = kubelet.api.get("pods", name, namespace)["status"].get("containerStatuses")
         return status and condition(status[0]) and status[0]
 
-    return wait_until(read, what=f"the status of {name}")
+    return eventually(read)
 
 
 def waiting_reason(status):
@@ -100,9 +101,9 @@ def test_pods_run_with_their_settings_and_services_follow_them(kubelet, namespac
                 seen = json.loads(connection.recv(4096) or "{}")
             return expected.items() <= seen.items() and seen
 
-        return wait_until(ask, what=f"a pod that sees {expected}")
+        return eventually(ask)
 
-    seen = ask_until(host="b", peers=addresses)
+    seen = ask_until(host="b", peers=sorted(addresses))
     assert (seen["user"], seen["writable"], seen["file"]) == (65532, False, "one")
     assert seen["words"] == ["b-b", "$(NAME)", "$(UNKNOWN)"]
 
@@ -113,7 +114,7 @@ def test_pods_run_with_their_settings_and_services_follow_them(kubelet, namespac
 
     api.delete("pods", "b", namespace)
     ask_until(host="a", peers=addresses[:1])
-    wait_until(lambda: api.get("pods", "b", namespace) is None, what="SIGKILL after the grace period")
+    eventually(lambda: api.get("pods", "b", namespace) is None)
 
 
 def test_a_failing_command_restarts_then_backs_off_with_its_last_words(kubelet, namespace):

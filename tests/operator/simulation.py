@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from mirach_operator.children.names import COMPONENT, DIGEST, SET, SHARD
+from mirach_operator.children.names import COMPONENT, DIGEST, GENERATION, OWN_VECTORS, SET, SHARD
 from mirach_operator.index import Images, Index
 from mirach_operator.planning.plan import Planner
 from mirach_operator.planning.view import View, annotation, is_ending, is_ready, label, name_of, routes_of
@@ -93,9 +93,9 @@ class Simulation:
             return "bad" not in pod["spec"]["containers"][0]["image"] and any(
                 map(self.is_covered, routes_of(pod))
             )
-        _, _, generation = (label(pod, SET) or "").partition("-")
+        generation = (label(pod, SET) or "").partition("-")[2] or OWN_VECTORS
         has_log = label(pod, COMPONENT) == "indexer" or any(
-            is_ready(each) and each["owner"].endswith(generation) for each in self.of("indexer")
+            is_ready(each) and label(each, GENERATION) == generation for each in self.of("indexer")
         )
         return (
             has_log and "bad" not in pod["spec"]["containers"][0]["image"] and "/bad" not in str(pod["spec"])

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from helm.generate import CHART, NAMESPACE, REPOSITORY
 from mirach_operator.definitions.crds import crds
-from tests.services.kubernetes import Kubernetes
+from tests.services.kubernetes import PATIENCE_S, Kubernetes
 from tests.services.process import HOST, Service, free_ports, wait_until
 
 ACCOUNT, INDEXES = "mirach-operator", "retrievalindexes"
@@ -43,13 +43,16 @@ class Operator(Service):
             return True
         return False
 
-    def writes(self):
-        return self.cluster.writes(NAMESPACE, ACCOUNT)
+    def requests(self, since_s=0):
+        return self.cluster.requests(NAMESPACE, ACCOUNT, since_s)
+
+    def writes(self, since_s=0):
+        return self.cluster.writes(NAMESPACE, ACCOUNT, since_s)
 
     def is_quiet_for(self, seconds):
-        before = self.writes()
+        since_s = time.time()
         time.sleep(seconds)
-        return self.writes() == before
+        return not self.writes(since_s)
 
     def complaints(self):
         lines = self.output().splitlines()
@@ -82,18 +85,13 @@ class Applied:
             return None
         return status | {"conditions": {each["type"]: each for each in status["conditions"]}}
 
-    def until(self, holds, timeout_s=30):
-        def check():
-            if (status := self.status()) and holds(status):
-                return status
-            time.sleep(0.05)  # asking the API server is not cheap
-
+    def until(self, holds, timeout_s=PATIENCE_S):
         try:
-            return wait_until(check, timeout_s)
+            return eventually(lambda: (status := self.status()) and holds(status) and status, timeout_s)
         except TimeoutError as error:
             raise TimeoutError(f"{error}: {self.get().get('status', {}).get('conditions')}") from None
 
-    def until_reason(self, reason="Ready", timeout_s=30):
+    def until_reason(self, reason="Ready", timeout_s=PATIENCE_S):
         """The status, once that is the Ready condition's."""
         return self.until(lambda status: status["conditions"]["Ready"]["reason"] == reason, timeout_s)
 
@@ -101,9 +99,19 @@ class Applied:
         selector = ",".join(filter(None, [f"app.kubernetes.io/instance={self.name}", selector]))
         return {each["metadata"]["name"]: each for each in self.api.list(plural, self.namespace, selector)}
 
+    def pods(self, component=None):
+        """By name. One that has ended is still listed for a moment, and is left out."""
+        pods = self.children("pods", f"app.kubernetes.io/component={component}" if component else "")
+        return {name: pod for name, pod in pods.items() if pod["status"]["phase"] in ("Pending", "Running")}
+
     def events(self):
         events = self.api.list("events", self.namespace)
         return [each for each in events if each["involvedObject"]["name"] == self.name]
+
+
+def eventually(condition, timeout_s=PATIENCE_S):
+    """Each try may ask the API server, which shares the cores."""
+    return wait_until(lambda: condition() or time.sleep(0.04), timeout_s)
 
 
 def roles(status):

@@ -20,7 +20,9 @@ from tests.services.kubelet.references import expand
 
 def children(**fields):
     index = Simulation(**fields).index
-    members = [Member(nodes, "Main", 50, True) for nodes in (index.main, index.canary) if nodes]
+    members = [
+        Member(nodes, "Main", 50, True) for nodes in (index.main, index.canary, index.vectors) if nodes
+    ]
     return build(index, members)
 
 
@@ -39,6 +41,20 @@ def test_every_option_is_one_that_its_command_has(component):
     (pod, *_) = pods(children(**EVERYTHING | {"kafka": {"acceptPartial": True}}), component)
     command = main.get_command(None, pod["containers"][0]["args"][0])
     assert options(pod).keys() <= {flag for option in command.params for flag in option.opts}
+
+
+def test_no_two_deployments_select_one_pod():
+    built = children(shards=2, model=MODEL | {"canary": {"path": "b"}, "ownVectors": {"dim": 4}})
+    specs = [child["spec"] for (kind, _), child in built.items() if kind == "Deployment"]
+    for spec in specs:
+        labels = spec["template"]["metadata"]["labels"].items()
+        assert [each for each in specs if each["selector"]["matchLabels"].items() <= labels] == [spec]
+
+
+def test_an_index_that_is_applied_again_with_other_ads_does_not_find_the_old_nodes():
+    old = children()["Deployment", "ads-cpu1-0"]["spec"]["template"]["metadata"]["labels"].items()
+    for kafka, is_found in [({}, True), ({"topic": "other"}, False), ({"topicPrefix": "other"}, False)]:
+        assert (children(kafka=kafka)["Service", "ads-cpu1-0"]["spec"]["selector"].items() <= old) == is_found
 
 
 def test_a_users_text_reaches_its_pod_unchanged(tmp_path):

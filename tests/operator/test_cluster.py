@@ -15,10 +15,10 @@ from mirach_operator.kinds import CHILDREN
 from mirach_protocol.errors import InvalidSpec
 from mirach_protocol.spec import read_spec
 from tests.operator.resources import EVERYTHING, MODEL, SECRET, index
-from tests.operator.site import GPU_IMAGE, INDEXES, Applied, Operator, installed_cluster, roles
+from tests.operator.site import GPU_IMAGE, INDEXES, Applied, Operator, eventually, installed_cluster, roles
 from tests.services.kubelet import Kubelet
 from tests.services.kubernetes_api import Refused
-from tests.services.process import required, wait_until
+from tests.services.process import required
 from tests.services.redis import Redis
 
 QUICK = {"handoverSeconds": 0, "routers": {"replicas": 1}}
@@ -106,6 +106,8 @@ def test_an_invalid_file_is_refused_in_both_places_naming_the_field(cluster, tmp
         (index(kafka="broker:9092"), "kafka"),
         (index(snapshots={"bucket": "ads"}), "bucket"),
         (index(model={"path": "ranker-7"}), "model.path"),
+        (index(model={"path": "/models/a", "canary": {"path": "b"}}), "model.canary"),
+        (index(model=MODEL | {"ownVectors": {}}), "model.ownVectors.dim"),
         (index(model=MODEL | {"pullPolicy": "Always"}), "pullPolicy"),
         (index(shards=0), "shards"),
         (index(shards=13), "shards"),
@@ -156,16 +158,25 @@ def test_changes_that_cannot_work_are_refused(cluster):
         ({"attributes": {"country": None}}, "attributes"),
         ({"labels": None}, "labels"),
         ({"dim": 16}, "dim"),
-        ({"model": MODEL}, "model"),
-        ({"tls": {"secretName": "tls"}}, "tls"),
+        ({"model": MODEL}, "model.*only with model.ownVectors.dim"),
+        ({"dim": 16, "model": MODEL | {"ownVectors": {"dim": 16}}}, "dim"),
+        ({"tls": {"secretName": "tls"}}, "tls.*apply a second index"),
         ({"kafka": {"partitions": 24}}, "kafka.partitions"),
         ({"kafka": {"topic": "other"}}, "kafka.topic"),
         ({"kafka": {"topicPrefix": "other"}}, "kafka.topicPrefix"),
     ]:
-        with pytest.raises(Refused, match=rf"spec\.{field}: Invalid value"):
+        with pytest.raises(Refused, match=rf"is invalid: spec\.{field}"):
             cluster.api.patch(INDEXES, "ads", {"spec": change}, namespace)
+    for change in ({"dim": 16, "model": MODEL | {"ownVectors": {"dim": 8}}}, {"model": {"ownVectors": None}}):
+        cluster.api.patch(INDEXES, "ads", {"spec": change}, namespace)
+    with pytest.raises(Refused, match=r"spec\.model.*only after model.ownVectors"):
+        cluster.api.patch(INDEXES, "ads", {"spec": {"model": None}}, namespace)
+    cluster.api.patch(INDEXES, "ads", {"spec": {"model": {"ownVectors": {"dim": 8}}}}, namespace)
+    with pytest.raises(Refused, match=r"spec\.dim"):
+        cluster.api.patch(INDEXES, "ads", {"spec": {"model": None}}, namespace)
+    cluster.api.patch(INDEXES, "ads", {"spec": {"dim": 8, "model": None}}, namespace)
     change = {"attributes": {f"a{n}": "geo" for n in range(9999)}, "shards": 12, "kafka": {"brokers": "b:1"}}
-    assert cluster.api.patch(INDEXES, "ads", {"spec": change}, namespace)["metadata"]["generation"] == 2
+    cluster.api.patch(INDEXES, "ads", {"spec": change}, namespace)
     assert cluster.api.patch(INDEXES, "ads", {"spec": {"shards": 6}}, namespace)["spec"]["shards"] == 6
     cluster.api.delete(INDEXES, "ads", namespace)
 
@@ -174,9 +185,17 @@ def add_secret(applied, name, **texts):
     applied.api.create("secrets", {"metadata": {"name": name}, "stringData": texts}, applied.namespace)
 
 
+def age_times(name, factor, index_name="ads"):
+    return feature_resource(feature(name, request.number("age") * factor).compile(), index_name)
+
+
+def live(redis_url):
+    with RedisStore(redis_url) as store:
+        return {config.name: config.version for config in Registry(store).live()[0]}
+
+
 def hosts(applied, component):
-    pods = applied.children("pods", f"app.kubernetes.io/component={component}").values()
-    return sorted(pod["spec"].get("nodeName", "") for pod in pods)
+    return sorted(pod["spec"].get("nodeName", "") for pod in applied.pods(component).values())
 
 
 def test_an_index_with_everything_says_what_it_lacks_and_then_settles(apply, cluster, kubelet, operator):
@@ -205,15 +224,19 @@ def test_an_index_with_everything_says_what_it_lacks_and_then_settles(apply, clu
     assert head == "NAME READY SERVING SHARDS REPLICAS ADS LAG MODEL REASON AGE".split()
     assert row[:5] == ["ads", "True", "True", "2", "2"]
 
-    wait_until(lambda: {"MissingSecret", "Ready"} <= {event["reason"] for event in ads.events()})
-    wait_until(lambda: len(ads.children("configmaps")) == 3)
-    written = operator.writes()
+    eventually(lambda: {"MissingSecret", "Ready"} <= {event["reason"] for event in ads.events()})
+    eventually(lambda: len(ads.children("configmaps")) == 3)
     operator.kill()
+    since_s = time.time()
     operator.start()
-    time.sleep(1)
-    assert operator.writes() == written
+    # That is the last look of a step, before it would write.
+    eventually(
+        lambda: sum("/persistentvolumeclaims/" in path for _, path, _ in operator.requests(since_s)) >= 2
+    )
+    time.sleep(0.5)
+    assert operator.writes(since_s) == []
 
-    before = ads.children("pods").keys()
+    before = ads.pods().keys()
     cluster.api.patch("secrets", "tls", {"stringData": {"ca.crt": "hunter2, renewed"}}, ads.namespace)
     # Any change of the spec has the Secrets read now. Every GPU is taken, so there is none for a surge.
     ads.change(gpuImage="example.org/mirach:2")
@@ -221,7 +244,7 @@ def test_an_index_with_everything_says_what_it_lacks_and_then_settles(apply, clu
     assert (conditions["Serving"]["status"], conditions["Degraded"]["status"]) == ("True", "True")
     ads.change(nodes={"surge": False})
     ads.until_reason()
-    assert not before & ads.children("pods").keys()
+    assert not before & ads.pods().keys()
     everything = [
         ads.get(),
         ads.events(),
@@ -259,15 +282,16 @@ def test_deleted_and_edited_children_are_restored(apply, cluster):
         ("configmaps", routes, {"data": {"routes.yaml": None, "other": ""}}),
     ]:
         cluster.api.patch(plural, name, edit, ads.namespace)
-    wait_until(lambda: contents() == built)
-    assert "Restored" in {event["reason"] for event in ads.events()}
+    eventually(lambda: contents() == built)
+    eventually(lambda: "Restored" in {event["reason"] for event in ads.events()})
     for plural, name in built:
         cluster.api.delete(plural, name, ads.namespace)
-    wait_until(lambda: contents() == built)
+    eventually(lambda: contents() == built)
 
+    ads.until_reason()
     cluster.kubectl("rollout", "restart", "deployment/ads-cpu1-0", "-n", ads.namespace)
     cluster.kubectl("scale", "retrievalindex/ads", "--replicas=2", "-n", ads.namespace)
-    ads.until(lambda status: status["replicas"] == 2)
+    assert ads.until_reason()["replicas"] == 2
     assert "restartedAt" in str(ads.children("deployments")["ads-cpu1-0"]["spec"])
     scale = cluster.api.get(INDEXES, "ads/scale", ads.namespace)["status"]
     assert scale["replicas"] == 2 and "mirach.dev/shard=0" in scale["selector"]
@@ -283,82 +307,100 @@ def test_two_operators_take_a_canary_through_failure_promotion_and_rollback(appl
         assert status["conditions"]["Serving"]["status"] == "True"
         ads.change(shards=1, image=None, model={"canary": {"path": "/models/b", "share": 20}})
         assert roles(ads.until_reason()) == [("Main", 80, 1, "/models/a"), ("Canary", 20, 1, "/models/b")]
-        nodes = ads.children("pods", "app.kubernetes.io/component=node").keys()
+        nodes = ads.pods("node").keys()
         ads.change(model={"path": "/models/b", "canary": {"path": "/models/a", "share": 0}})
         assert roles(ads.until_reason()) == [("Main", 100, 1, "/models/b"), ("Canary", 0, 1, "/models/a")]
         ads.change(model={"path": "/models/a", "canary": None})
         assert roles(ads.until_reason()) == [("Main", 100, 1, "/models/a")]
-        assert ads.children("pods", "app.kubernetes.io/component=node").keys() < nodes
-        wait_until(lambda: len(ads.children("configmaps")) == len(ads.children("deployments")) == 3)
+        assert ads.pods("node").keys() < nodes
+        eventually(lambda: len(ads.children("configmaps")) == len(ads.children("deployments")) == 3)
         second.stop()
         assert (second.process.returncode, second.complaints()) == (0, [])
 
 
-def test_what_cannot_be_created_is_reported_and_deletion_needs_no_operator(apply, cluster, operator):
+def test_what_cannot_be_created_is_reported_and_deletion_needs_no_operator(
+    apply, cluster, operator, redis_url
+):
     namespace = cluster.add_namespace()
     theirs = {"metadata": {"name": "kafka"}, "spec": {"ports": [{"port": 9092}]}}
     theirs = cluster.api.create("services", theirs, namespace)
     taken = apply(index("kafka", **QUICK), namespace)
+    apply(index("stays", redis={"url": redis_url}, **QUICK), namespace)
+    released = apply(age_times("age", 1, "stays"), namespace)
     unusable = apply(index("spaced", attributes={"a\N{NO-BREAK SPACE}b": "string"}), namespace)
     invalid = apply(index("invalid", nodes={"nodeSelector": {"a b": "c"}}, **QUICK), namespace)
+    misspelt = {"clients": [{"namespaceSelector": {"matchLabel": {"team": "ads"}}}]}
+    open_to_all = apply(index("misspelt", networkPolicy=misspelt, **QUICK), namespace)
     # This API server has no image volumes, and drops them as an admission webhook might.
     altered = apply(index("altered", model={"path": "a", "image": "example.org/ranker"}, **QUICK), namespace)
     for applied, reason, words in [
         (altered, "Ready", ""),
+        (released, "Released", ""),
         (taken, "NameTaken", "Service kafka is not this index's"),
         (unusable, "InvalidSpec", "attributes: 'a\\xa0b' cannot be a name"),
         (invalid, "Refused", "nodeSelector"),
+        (open_to_all, "Refused", "matchLabel"),
     ]:
         assert words in applied.until_reason(reason)["conditions"]["Ready"]["message"]
-    assert taken.children("deployments") == {}
-    wait_until(lambda: operator.is_quiet_for(2.2), what="a round of surveys without a write")
+    assert taken.children("deployments") == open_to_all.children("deployments") == {}
+    eventually(lambda: operator.is_quiet_for(2.2))  # a round of surveys
     operator.kill()
-    for applied in (taken, unusable, invalid, altered):
+    for applied in (taken, unusable, invalid, altered, released):
         applied.delete()
         assert applied.get() is None
-    wait_until(lambda: not any(taken.children(kind.plural) for kind in CHILDREN))
+    eventually(lambda: not any(taken.children(kind.plural) for kind in CHILDREN))
     assert cluster.api.get("services", "kafka", namespace) == theirs
+    assert list(live(redis_url)) == ["age"]
     operator.start()
+    eventually(lambda: live(redis_url) == {})
 
 
 def test_each_feature_is_released_alone_and_a_stuck_redis_holds_up_no_other(apply, cluster, redis_url):
-    def resource(name, factor, index_name="ads"):
-        return feature_resource(feature(name, request.number("age") * factor).compile(), index_name)
-
     namespace = cluster.add_namespace()
     with Redis() as stuck, stuck.frozen(), RedisStore(redis_url) as store:
         apply(index("stuck", redis={"url": stuck.url}, **QUICK), namespace)
         waiting, good = (
-            apply(resource("age_2", 2, "stuck"), namespace),
-            apply(resource("age_2", 2), namespace),
+            apply(age_times("age_2", 2, "stuck"), namespace),
+            apply(age_times("age_2", 2), namespace),
         )
         good.until_reason("MissingIndex")
         add_secret(good, SECRET["name"], text=redis_url + "\n")
         ads = apply(index(redis={"urlSecret": SECRET}, **QUICK), namespace)
-        tampered = resource("age_3", 3)
+        tampered = age_times("age_3", 3)
         tampered["spec"]["config"]["nodes"][0]["field"] = "height"
         bad = apply(tampered, namespace)
         assert "they were changed" in bad.until_reason("InvalidConfig")["conditions"]["Ready"]["message"]
         first, registry = good.until_reason("Released")["liveVersion"], Registry(store)
-        assert [(config.name, config.version) for config in registry.live()[0]] == [("age_2", first)]
+        assert live(redis_url) == {"age_2": first}
         stuck.kill()
         waiting.until_reason("RedisUnreachable")
 
         registry.pin("ranker-7", ["age_2"])
-        good.change(config=resource("age_2", 4)["spec"]["config"])
+        good.change(config=age_times("age_2", 4)["spec"]["config"])
         status = good.until_reason("Released")
         assert status["liveVersion"] != first and status["pinnedBy"] == ["ranker-7"]
         assert registry.pins() == {"ranker-7": {"age_2": first}}
         good.change(config={"version": "0"})
         assert good.until_reason("InvalidConfig")["liveVersion"] == status["liveVersion"]
 
-        rival = apply(resource("age_2", 5) | {"metadata": {"name": "rival"}}, namespace)
+        rival = apply(age_times("age_2", 5) | {"metadata": {"name": "rival"}}, namespace)
         rival.until_reason("NameTaken")
         good.delete()
         last = rival.until_reason("Released")["liveVersion"]
         rival.delete()
+        eventually(lambda: "FeaturePinned" in {event["reason"] for event in ads.events()})
+        assert live(redis_url) == {"age_2": last}
+
+        late = apply(age_times("age_6", 6), namespace)
+        late.until_reason("Released")
+        registry.unpin("ranker-7")
+        cluster.api.delete("secrets", SECRET["name"], namespace)
         ads.delete()
-        assert [config.version for config in registry.live()[0]] == [last]
+        late.until_reason("MissingIndex")
+        eventually(lambda: list(live(redis_url)) == ["age_6"])
+        late.delete()
+        eventually(lambda: live(redis_url) == {})
+        assert registry.rollback("age_2").version == last
 
 
 def test_printed_features_are_applied_as_they_are(cluster):

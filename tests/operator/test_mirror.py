@@ -27,7 +27,7 @@ def test_a_listing_drops_only_what_it_could_have_seen():
     mirror, kept = Mirror(lambda *_: None), [service(30, "newer"), service(5, namespace="other")]
     for each in (service(5, "missed"), *kept):
         mirror.note(SERVICE, each)
-    mirror.correct(SERVICE, "team", [], 20)
+    mirror.correct(SERVICE, "team", {"items": [], "metadata": {"resourceVersion": "20"}})
     assert mirror.of(SERVICE, KEY) + mirror.of(SERVICE, ("other", "ads")) == kept
 
 

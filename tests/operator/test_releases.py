@@ -8,8 +8,9 @@ from mirach_features import Registry, feature, request
 from mirach_features.stores.redis import RedisStore
 from mirach_features.stores.store import StoreError
 from mirach_operator.definitions.exports import feature_resource
+from mirach_operator.planning.features import abandoned
 from mirach_operator.running.redis_urls import database, from_afar
-from mirach_operator.running.releases import release
+from mirach_operator.running.releases import keepers, release, withdraw
 from tests.operator.resources import merged
 from tests.services.process import HOST, free_ports, required
 from tests.services.redis import Redis
@@ -17,23 +18,52 @@ from tests.services.redis import Redis
 
 def resource(namespace, factor=2, created="2027"):
     made = feature_resource(feature("age", request.number("age") * factor).compile(), "ads")
-    return merged(made, {"metadata": {"namespace": namespace, "creationTimestamp": created}})
+    return merged(
+        made, {"metadata": {"namespace": namespace, "creationTimestamp": created, "uid": f"u{factor}"}}
+    )
 
 
 def reason(url, own, *rivals):
-    ((problem, *_),) = release(url, [own], list(rivals))
+    ((problem, *_),) = release(url, "home", [own], list(rivals))
     return problem.reason if problem else "Released"
 
 
 def test_another_namespace_can_neither_write_to_a_redis_nor_block_it_until_it_is_let_in(redis_url):
     ours, theirs = resource("ads"), resource("other", 3, created="2026")
     assert reason(redis_url, ours, theirs) == "Released"
-    ((problem, version, _),) = release(redis_url, [theirs], [ours])
+    ((problem, version, _),) = release(redis_url, "home", [theirs], [ours])
     assert (problem.reason, version) == ("RedisTaken", None)
     with RedisStore(redis_url) as store, redis.Redis.from_url(redis_url) as client:
         assert [config.version for config in Registry(store).live()[0]] == [ours["spec"]["config"]["version"]]
         client.execute_command(*problem.detail.split()[-3:])
     assert (reason(redis_url, theirs, ours), reason(redis_url, ours, theirs)) == ("Released", "NameTaken")
+
+
+def test_a_deletion_withdraws_only_what_this_namespace_released_and_nobody_else_wants(redis_url):
+    def delete(*remaining, home="home"):
+        return withdraw(redis_url, "ads", abandoned(keepers(redis_url), home, remaining), list(remaining))
+
+    with RedisStore(redis_url) as store:
+        registry, first = Registry(store), resource("ads")
+        registry.deploy([feature("by_hand", request.number("age"))])
+        store.write([{"user": "u", "time": 1}])
+        history = store.fetch(["events:u"], 60)
+        assert reason(redis_url, first) == "Released"
+        assert delete(first) == delete(resource("ads", 3)) == delete(home="another cluster's") == {}
+        registry.pin("ranker", ["age"])
+        assert delete() == {"age": ["ranker"]}
+        registry.unpin("ranker")
+        assert delete(resource("not-admitted", 3)) == {"age": []}
+        assert [config.name for config in registry.live()[0]] == ["by_hand"] and keepers(redis_url) == {}
+        assert registry.past("age") == [first["spec"]["config"]["version"]]
+        assert store.fetch(["events:u"], 60) == history
+
+
+def test_an_invalid_resource_does_not_take_over_a_feature_that_was_deployed_by_hand(redis_url):
+    with RedisStore(redis_url) as store:
+        Registry(store).deploy([feature("age", request.number("age"))])
+    invalid = merged(resource("ads"), {"spec": {"config": {"version": "0"}}})
+    assert (reason(redis_url, invalid), keepers(redis_url)) == ("InvalidConfig", {})
 
 
 def test_spellings_of_one_database_are_one():

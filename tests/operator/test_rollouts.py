@@ -6,16 +6,20 @@ from datetime import timedelta
 
 import pytest
 
-from mirach_operator.children.names import GENERATION, SET
+from mirach_operator.children.names import GENERATION, OWN_VECTORS, SET
 from mirach_operator.planning.conditions import find
-from mirach_operator.planning.plan import build
+from mirach_operator.planning.plan import Planner, build
 from mirach_operator.planning.problems import worst_problem
 from mirach_operator.planning.rollout import Member
 from mirach_operator.planning.view import Reading, is_ready, label, name_of, routes_of
+from mirach_protocol.errors import InvalidInput
+from mirach_protocol.log.entries import Schema
+from mirach_protocol.spec import parse_spec
 from tests.operator.resources import merged
 from tests.operator.simulation import Simulation
 
 A, B = {"path": "/models/a"}, {"path": "/models/b"}
+OWN = {"ownVectors": {"dim": 8}}
 
 
 def roles(status):
@@ -49,7 +53,8 @@ def assert_serving(cluster):
     indexed = {label(pod, GENERATION) for pod in cluster.of("indexer") if is_ready(pod)}
     for router in (pod for pod in cluster.of("router") if "status" in pod):
         assert any(map(cluster.is_covered, routes_of(router)))
-        assert {name.partition("-")[2] for name in routes_of(router) if cluster.is_covered(name)} <= indexed
+        covered = filter(cluster.is_covered, routes_of(router))
+        assert {name.partition("-")[2] or OWN_VECTORS for name in covered} <= indexed
         assert all(
             ("ConfigMap", volume["configMap"]["name"]) in cluster.children
             for volume in router["spec"]["volumes"]
@@ -73,6 +78,70 @@ def test_any_changes_with_kills_at_any_step_keep_serving_and_converge(seed):
     status = cluster.settle()
     assert (reason(status), roles(status)) == ("Ready", [("Main", 100, cluster.index.spec.shards, B["path"])])
     assert cluster.children.keys() == build(cluster.index, [Member.of(status.sets[0])]).keys()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_callers_vectors_always_meet_the_ads_own_while_models_come_and_go(seed):
+    rng, cluster = random.Random(seed), Simulation()
+    cluster.settle()
+    views = [cluster.view()]
+    for _ in range(120):
+        if rng.random() < 0.12:
+            change = rng.choice([a_change(rng), a_change(rng), {"model": None}])
+            if change.get("model"):
+                change |= {"dim": 16, "model": A | OWN | change["model"]}
+            cluster.change(**change | ({"dim": 8} if change == {"model": None} else {}))
+        views = [*views[-3:], cluster.view()]
+        cluster.operate(rng.choice(views), rng.choice([0, 1, 2, 5, None, None]))
+        cluster.control(lambda: rng.random() < 0.7)
+        assert_serving(cluster)
+        for router in (pod for pod in cluster.of("router") if "status" in pod):
+            (own,) = (name for name in routes_of(router) if "-" not in name)
+            assert cluster.is_covered(own)
+
+
+def test_a_model_is_adopted_and_given_up_without_restarting_a_node_that_serves():
+    def roles_after(**change):
+        cluster.change(**change)
+        return [(role, share, model) for role, share, _, model in roles(cluster.settle())]
+
+    cluster, own = Simulation(), ("Vectors", 100, None)
+    cluster.settle()
+    before = cluster.of("node") + cluster.of("indexer")
+    bad = {"path": "/models/bad", "canary": B}
+    waiting = [("Main", 100, None), ("Starting", 0, bad["path"]), ("Starting", 0, B["path"])]
+    assert roles_after(dim=16, model=bad | OWN) == waiting
+    assert roles_after(model=A) == [("Main", 90, A["path"]), ("Canary", 10, B["path"]), own]
+    assert all(pod in cluster.pods.values() for pod in before)
+    assert f"{SET}={cluster.index.main.name}" in cluster.index.status.selector.split(",")
+    assert roles_after(model={"ownVectors": None, "canary": None}) == [("Main", 100, A["path"])]
+    assert roles_after(model=OWN) == [("Main", 100, A["path"]), own]
+    before = [pod for pod in cluster.of("node") if label(pod, SET) == "cpu1"]
+    assert roles_after(dim=8, model=None) == [("Main", 100, None)]
+    assert (reason(cluster.index.status), cluster.of("node")) == ("Ready", before)
+
+
+def test_an_index_is_not_serving_while_only_one_kind_of_request_is_answered():
+    cluster = Simulation(model=A | OWN)
+    assert find(cluster.settle().conditions, "Serving").status == "True"
+    cluster.children["Deployment", "ads-cpu1-0"] |= {"status": {}}
+    cluster.operate()
+    assert find(cluster.index.status.conditions, "Serving").status == "False"
+
+
+def test_neither_a_deleted_indexs_children_nor_deployments_without_pods_make_an_index_ready():
+    cluster = Simulation()
+    cluster.settle()
+    assert (
+        reason(cluster.planner.plan(cluster.index, dataclasses.replace(cluster.view(), all_pods=[])).status)
+        != "Ready"
+    )
+    cluster.resource, cluster.planner = (
+        merged(cluster.resource, {"metadata": {"uid": "new"}, "status": None}),
+        Planner(),
+    )
+    cluster.operate(most=0)
+    assert reason(cluster.index.status) == "Progressing"
 
 
 def test_a_set_that_never_gets_ready_leaves_the_old_one_as_it_was():
@@ -206,6 +275,9 @@ def test_routers_move_only_to_a_set_that_is_as_fresh():
     assert [each.role for each in cluster.settle().sets] == ["Main", "Starting"]
     hear(cluster, "cpu2", staleness_s=40)
     assert [each.role for each in cluster.settle().sets] == ["Main", "Starting"]
+    cluster.readings.clear()  # the old set is too busy to answer a survey
+    hear(cluster, "cpu2", staleness_s=40)
+    assert [each.role for each in cluster.settle().sets] == ["Main", "Starting"]
     hear(cluster, "cpu2")
     assert roles(cluster.settle()) == [("Main", 100, 2, None)]
 
@@ -237,12 +309,27 @@ def test_figures_are_written_only_on_a_real_change_and_at_a_bounded_rate():
     assert not cluster.operate()
 
 
+def refusal(**change):
+    """An indexer's, when its log was written with another spec."""
+    spec = {"dim": 8, "attributes": {"age": "integer"}}
+    with pytest.raises(InvalidInput) as caught:
+        Schema.of(parse_spec(spec)).widening(parse_spec(spec | change))
+    return caught.value
+
+
 @pytest.mark.parametrize(
     ("ended", "expected", "words"),
     [
         ({"reason": "OOMKilled"}, "OutOfMemory", "add shards"),
         ({"message": "log\nError: Kafka at a:1 is unreachable: refused\n"}, "KafkaUnreachable", "a:1"),
         ({"message": "Error: /models/a: not a bundle"}, "BadModel", "not a bundle"),
+        (
+            {"message": "Error: model a cannot encode 2 ...; with --accept-partial"},
+            "UnfitAds",
+            "acceptPartial",
+        ),
+        ({"message": f"Error: {refusal(dim=4)}"}, "OtherLog", "kafka.topicPrefix"),
+        ({"message": f"Error: {refusal(attributes={'age': 'string'})}"}, "OtherLog", "age"),
         ({"message": "Error: topic t has cleanup.policy=delete"}, "Crashing", "cleanup.policy"),
         ({"message": "Traceback\nKeyError: 'hunter2'", "exitCode": 1}, "Crashing", "status 1; see"),
     ],
@@ -258,6 +345,16 @@ def test_a_pods_end_is_explained(ended, expected, words):
     degraded = find(cluster.index.status.conditions, "Degraded")
     assert (degraded.status, degraded.reason) == ("True", expected)
     assert words in degraded.message and "hunter2" not in degraded.message
+
+
+def test_a_node_that_is_never_ready_is_quoted_though_its_name_was_cut_short():
+    cluster = Simulation()
+    cluster.settle()
+    cluster.pods["ads-cpu1x7k2p"] = merged(cluster.of("node")[0], {"metadata": {"name": "ads-cpu1x7k2p"}})
+    cluster.readings["ads-cpu1x7k2p"] = Reading(False, 0, "replaying the log")
+    late = {"type": "Progressing", "reason": "ProgressDeadlineExceeded"}
+    cluster.children["Deployment", "ads-cpu1-0"] |= {"status": {"conditions": [late]}}
+    assert worst_problem(cluster.view())[::2] == ("NotReadyInTime", "replaying the log")
 
 
 def test_a_problem_whose_words_keep_changing_is_written_once():

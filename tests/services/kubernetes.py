@@ -21,6 +21,7 @@ import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
+from datetime import datetime
 from pathlib import Path
 
 import trustme
@@ -30,6 +31,7 @@ from tests.services.kubernetes_api import Api, Refused
 from tests.services.process import HOST, Service, conda_programs, free_ports, is_listening, wait_until
 
 VERSION = "1.34.3"
+PATIENCE_S = 180  # for what takes a second on idle cores; only a failing test waits it out
 GPU = "nvidia.com/gpu"
 _USERS = {
     "admin": "admin,1,system:masters",
@@ -112,11 +114,17 @@ class Kubernetes:
         stdin = "".join(f"---\n{text}\n" for text in texts)
         return self.kubectl("apply", "--server-side", *flags, stdin=stdin, kubeconfig=kubeconfig)
 
+    def await_crds(self):
+        """`kubectl wait` fails on a CRD without a status, and clients learn of a kind only after that."""
+        for crd in self.api.list("customresourcedefinitions"):
+            plural = crd["spec"]["names"]["plural"]
+            wait_until(lambda plural=plural: plural in self.api.discover(), PATIENCE_S, f"the kind {plural}")
+
     def add_namespace(self, name=None):
         """Returns the name, a fresh one by default, once it can hold pods."""
         name = name or f"test-{secrets.token_hex(4)}"
         self.api.create("namespaces", {"metadata": {"name": name}})
-        wait_until(lambda: self.api.get("serviceaccounts", "default", name), what=f"namespace {name}")
+        wait_until(lambda: self.api.get("serviceaccounts", "default", name), PATIENCE_S, f"namespace {name}")
         return name
 
     def add_node(self, name, gpus=0, labels=None, pods=1000):
@@ -138,17 +146,18 @@ class Kubernetes:
     def kubeconfig_for(self, namespace, account):
         return self._write_kubeconfig(self.token_for(namespace, account), namespace)
 
-    def requests(self, namespace, account):
-        """A ServiceAccount's finished requests, in order, as (verb, URI, HTTP status)."""
+    def requests(self, namespace, account, since_s=0):
+        """A ServiceAccount's requests as (verb, URI, HTTP status). Each is logged just after its reply."""
         *lines, _unfinished = (self.folder / "audit.log").read_text().split("\n")
         return [
             (event["verb"], event["requestURI"], event.get("responseStatus", {}).get("code"))
             for event in map(json.loads, lines)
             if event["user"]["username"] == f"system:serviceaccount:{namespace}:{account}"
+            and datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp() >= since_s
         ]
 
-    def writes(self, namespace, account):
-        return [request for request in self.requests(namespace, account) if request[0] in _WRITES]
+    def writes(self, namespace, account, since_s=0):
+        return [request for request in self.requests(namespace, account, since_s) if request[0] in _WRITES]
 
     def _reserve_network(self):
         """`127.N`, for Services and pods. A bound socket keeps the machine's other clusters out of it."""
@@ -195,7 +204,7 @@ class Kubernetes:
     def _start_controllers(self):
         if self.crds:
             self.apply(*self.crds)
-            self.kubectl("wait", "--for=condition=Established", "crds", "--all")
+            self.await_crds()
         controllers = {
             "use-service-account-credentials": "true",
             "root-ca-file": self.authority,
@@ -205,7 +214,9 @@ class Kubernetes:
         for name, flags in {"kube-controller-manager": controllers, "kube-scheduler": {}}.items():
             flags |= {"kubeconfig": self._write_kubeconfig(self._tokens[name]), "secure-port": 0}
             self._start(name, flags | {"leader-elect": "false", "kube-api-qps": 200, "kube-api-burst": 400})
-        wait_until(lambda: self.api.get("serviceaccounts", "default", "default"), 90, "the controllers")
+        wait_until(
+            lambda: self.api.get("serviceaccounts", "default", "default"), PATIENCE_S, "the controllers"
+        )
 
     def _start(self, name, flags, *is_ready):
         self.components[name] = self._held.enter_context(_Component(self.programs / name, flags, *is_ready))

@@ -5,6 +5,8 @@ from urllib.parse import urlencode
 
 import urllib3
 
+_DISCOVERY = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
+
 
 class Refused(RuntimeError):
     """What the API server, kubectl or helm said. `code` is the HTTP status, where one is known."""
@@ -52,9 +54,19 @@ class Api:
 
     def path(self, plural, name=None, namespace=None):
         if plural not in self._prefixes:
-            self._discover()
+            self.discover()
         parts = [self._prefixes[plural], namespace and f"namespaces/{namespace}", plural, name]
         return "/".join(filter(None, parts))
+
+    def discover(self):
+        """The plurals that kubectl and the controllers would find now."""
+        for root in ("/api", "/apis"):
+            for group in self._pool.request("GET", root, headers=self._headers | _DISCOVERY).json()["items"]:
+                for version in group["versions"]:
+                    prefix = "/".join(filter(None, [root, group["metadata"].get("name"), version["version"]]))
+                    for resource in version.get("resources", ()):
+                        self._prefixes.setdefault(resource["resource"], prefix)
+        return self._prefixes.keys()
 
     def call(self, method, path, body=None, content_type="application/json"):
         return self.request(method, path, body, content_type).json()
@@ -74,9 +86,3 @@ class Api:
             if error.code != 404:
                 raise
         return None
-
-    def _discover(self):
-        groups = [group["preferredVersion"]["groupVersion"] for group in self.call("GET", "/apis")["groups"]]
-        for prefix in ["/api/v1", *(f"/apis/{group}" for group in groups)]:
-            for resource in self.call("GET", prefix)["resources"]:
-                self._prefixes.setdefault(resource["name"], prefix)

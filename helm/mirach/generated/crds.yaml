@@ -174,6 +174,18 @@ spec:
                       message: must stay inside its claim or image
                       fieldPath: '.path'
                     description: A second model, served beside this one. By default from the same claim or image.
+                  ownVectors:
+                    type: object
+                    properties:
+                      dim:
+                        type: integer
+                        minimum: 1
+                        maximum: 1024
+                        description: Of the ads' own embeddings.
+                    required:
+                    - dim
+                    description: Also serve the ads' own embeddings, to requests with experts. For moving to or
+                      from a model.
                 required:
                 - path
                 x-kubernetes-validations:
@@ -186,6 +198,10 @@ spec:
                 - rule: has(self.claimName) || has(self.image) || self.path.startsWith('/')
                   message: must be absolute, unless claimName or image says where the bundle is
                   fieldPath: '.path'
+                - rule: '!has(self.canary) || has(self.claimName) || has(self.image) || has(self.canary.claimName)
+                    || has(self.canary.image) || self.canary.path.startsWith(''/'')'
+                  message: its path must be absolute, unless claimName or image says where the bundle is
+                  fieldPath: '.canary'
                 description: Encodes ads and users. Without one, callers send vectors.
               kafka:
                 type: object
@@ -760,7 +776,7 @@ spec:
               message: a name cannot be true or false, which kubectl makes of y, n, yes, no, on and off; quote those
               fieldPath: '.attributes'
             - rule: oldSelf.attributes.all(n, n in self.attributes && self.attributes[n] == oldSelf.attributes[n])
-              message: a name cannot be removed or change its type, since stored ads may use it
+              message: a name cannot be removed or change its type, since stored ads may use it; add another
               fieldPath: '.attributes'
             - rule: self.labels.all(n, size(bytes(n)) <= 255 && n.matches(r'^[^@\pC][^\pC]*$'))
               message: a name has 1 to 255 printable bytes, and does not begin with '@'
@@ -769,7 +785,7 @@ spec:
               message: a name cannot be true or false, which kubectl makes of y, n, yes, no, on and off; quote those
               fieldPath: '.labels'
             - rule: oldSelf.labels.all(n, n in self.labels && self.labels[n] == oldSelf.labels[n])
-              message: a name cannot be removed or change its type, since stored ads may use it
+              message: a name cannot be removed or change its type, since stored ads may use it; add another
               fieldPath: '.labels'
             - rule: self.shards <= self.kafka.partitions
               message: cannot be more than kafka.partitions
@@ -777,14 +793,28 @@ spec:
             - rule: self.nodes.surge || self.replicas > 1
               message: must be 2 or more while nodes.surge is false, or an update would leave a shard uncovered
               fieldPath: '.replicas'
-            - rule: self.dim == oldSelf.dim || has(self.model)
-              message: can change only with a model, since the stored ads have vectors of the old length
+            - rule: '(!has(self.model) ? self.dim : has(self.model.ownVectors) ? self.model.ownVectors.dim : 0)
+                == (!has(oldSelf.model) ? oldSelf.dim : has(oldSelf.model.ownVectors) ? oldSelf.model.ownVectors.dim
+                : 0) || (!has(self.model) ? self.dim : has(self.model.ownVectors) ? self.model.ownVectors.dim :
+                0) == 0 || (!has(oldSelf.model) ? oldSelf.dim : has(oldSelf.model.ownVectors) ? oldSelf.model.ownVectors.dim
+                : 0) == 0'
+              message: 'the length of the ads'' own embeddings cannot change: it is dim, or beside a model model.ownVectors.dim;
+                for another length, apply a second index with another kafka.topic'
               fieldPath: '.dim'
-            - rule: has(self.model) == has(oldSelf.model)
-              message: cannot be added or removed, since ads carry either features or vectors; apply another index
+            - rule: 'has(oldSelf.model) || (!has(self.model) ? self.dim : has(self.model.ownVectors) ? self.model.ownVectors.dim
+                : 0) > 0'
+              message: can be added only with model.ownVectors.dim set to the present dim, since callers still send
+                vectors; remove that once they all send users
+              fieldPath: '.model'
+            - rule: 'has(self.model) || (!has(oldSelf.model) ? oldSelf.dim : has(oldSelf.model.ownVectors) ? oldSelf.model.ownVectors.dim
+                : 0) > 0'
+              message: can be removed only after model.ownVectors has been added, since callers still send users;
+                remove it once they all send vectors
               fieldPath: '.model'
             - rule: has(self.tls) == has(oldSelf.tls)
-              message: cannot be added or removed while clients are connected; delete the index and apply it again
+              message: cannot be added or removed, since an address speaks either TLS or plain text; apply a second
+                index with kafka.topicPrefix set to this one's status.topicPrefix, move the clients to its address,
+                and delete this one
               fieldPath: '.tls'
           status:
             description: What the operator has seen.
@@ -869,10 +899,11 @@ spec:
                       - Leaving
                       - Main
                       - Starting
-                      description: Routers use Main and Canary, and some may still use Leaving.
+                      - Vectors
+                      description: Routers use Main, Canary and Vectors. Some may still use Leaving.
                     share:
                       type: integer
-                      description: Percent of the requests.
+                      description: Percent of the requests. Vectors has all of those with experts.
                     shards:
                       type: integer
                       description: Its shard count.

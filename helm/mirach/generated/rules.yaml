@@ -29,5 +29,8 @@
   resources: [persistentvolumeclaims]
   verbs: [get]
 - apiGroups: ['']
+  resources: [namespaces]
+  verbs: [get]
+- apiGroups: ['']
   resources: [events]
   verbs: [create]

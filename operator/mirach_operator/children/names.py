@@ -9,6 +9,8 @@ NAME, INSTANCE, COMPONENT, MANAGED_BY = (
     f"app.kubernetes.io/{label}" for label in ("name", "instance", "component", "managed-by")
 )
 SET, SHARD, GENERATION = "mirach.dev/set", "mirach.dev/shard", "mirach.dev/generation"
+OWN_VECTORS = "own-vectors"  # the GENERATION of indexers without a model
+SOURCE = "mirach.dev/source"  # of nodes: where their ads come from
 DIGEST = "mirach.dev/digest"  # an annotation: of the child as it was built, or of a pod's template
 BUILT_AS = "mirach.dev/built-as"  # an annotation: the child's name, which tells it from a copy
 ROUTES = "mirach.dev/routes"  # an annotation of routers: the sets in their file, with commas between

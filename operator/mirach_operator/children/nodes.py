@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mirach_operator.children import workloads
-from mirach_operator.children.names import shard_name, shard_selector
+from mirach_operator.children.names import SOURCE, shard_name, shard_selector
 from mirach_operator.children.network import service
 from mirach_operator.children.programs import POD_NAME, Program
 from mirach_operator.index import Index, NodeSet
@@ -19,12 +19,14 @@ def node_children(index: Index, nodes: NodeSet) -> Iterator[Manifest]:
     for shard in range(nodes.shards):
         name, labels = shard_name(index, nodes, shard), shard_selector(index, nodes, shard)
         program = _program(index, nodes, shard, workloads.threads(resources))
+        # The stopping nodes of a deleted index of this name are still in DNS, and may hold other ads.
+        own = labels | {SOURCE: index.source}
         template = workloads.pod_template(
-            program, labels, nodes.pods, nodes.image, resources, workloads.HTTP_CHECKS, _GRACE_S, linger_s
+            program, own, nodes.pods, nodes.image, resources, workloads.HTTP_CHECKS, _GRACE_S, linger_s
         )
         yield from program.config_maps
         # Routers follow each node's health themselves, and so should learn of a new one early.
-        yield service(index, name, labels, clusterIP="None", publishNotReadyAddresses=True)
+        yield service(index, name, own, clusterIP="None", publishNotReadyAddresses=True)
         yield from workloads.deployed(index, name, labels, template, nodes.replicas, int(nodes.pods.surge))
 
 

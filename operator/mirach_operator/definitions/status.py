@@ -8,7 +8,7 @@ from mirach_protocol.resource.notation import Part, about, in_cluster
 from mirach_protocol.resource.pods import Opaque
 
 Time = Annotated[str, in_cluster(format="date-time")]
-Role = Literal["Starting", "Main", "Canary", "Leaving"]
+Role = Literal["Starting", "Main", "Canary", "Vectors", "Leaving"]
 
 
 class Condition(Part):
@@ -28,8 +28,8 @@ Conditions = Annotated[
 
 class SetStatus(Part, kw_only=True, omit_defaults=True):
     name: Annotated[str, about("In its pods' names and their mirach.dev/set label.")]
-    role: Annotated[Role, about("Routers use Main and Canary, and some may still use Leaving.")]
-    share: Annotated[int, about("Percent of the requests.")]
+    role: Annotated[Role, about("Routers use Main, Canary and Vectors. Some may still use Leaving.")]
+    share: Annotated[int, about("Percent of the requests. Vectors has all of those with experts.")]
     shards: Annotated[int, about("Its shard count.")]
     device: Annotated[Device, about("Its device.")]
     has_served: Annotated[bool, about("Whether it has had requests. If not, it may go at once.")]

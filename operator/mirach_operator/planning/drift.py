@@ -5,12 +5,18 @@ from typing import Any
 
 from kubernetes.utils.quantity import parse_quantity
 
-from mirach_operator.children.names import OPERATOR
+from mirach_operator.children.names import DIGEST, OPERATOR
 from mirach_operator.kinds import Manifest
-from mirach_operator.planning.view import annotation
+from mirach_operator.planning.view import annotation, is_ending
 
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"  # how `kubectl rollout restart` works
 _CONTENT = ("spec", "data", "binaryData")
+
+
+def is_as_built(built: Manifest, found: Manifest) -> bool:
+    """Whether it was written from this very manifest, and is not one that a deleted index left behind."""
+    is_own = _is_within(built["metadata"]["ownerReferences"], found["metadata"].get("ownerReferences"))
+    return is_own and not is_ending(found) and annotation(built, DIGEST) == annotation(found, DIGEST)
 
 
 def has_drifted(built: Manifest, found: Manifest) -> bool:

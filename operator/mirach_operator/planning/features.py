@@ -1,6 +1,6 @@
-"""A Feature's status, from what became of its release."""
+"""Which Feature releases a name, which releases have lost theirs, and a Feature's status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import msgspec
 from mirach_operator.definitions.status import FeatureStatus
 from mirach_operator.kinds import Manifest
 from mirach_operator.planning.conditions import restated
+from mirach_operator.planning.report import Event
 from mirach_operator.planning.view import Problem
 
 
@@ -20,6 +21,33 @@ class Outcome(NamedTuple):
 
 def feature_name(feature: Manifest) -> str:
     return feature["spec"]["config"]["name"]
+
+
+def keeper(home: str, feature: Manifest) -> str:
+    """How the registry knows the resource. `home` is the uid of its namespace."""
+    return f"{home}/{feature['metadata']['uid']}"
+
+
+def abandoned(keepers: Mapping[str, str], home: str, features: Iterable[Manifest]) -> dict[str, str]:
+    """Those that were released from this namespace, by none of its present `features`."""
+    present = {keeper(home, feature) for feature in features}
+    return {
+        name: each for name, each in keepers.items() if each.startswith(f"{home}/") and each not in present
+    }
+
+
+def withdrawal_events(pins: Mapping[str, list[str]]) -> Iterator[Event]:
+    """`pins` has the models that keep each deleted feature live."""
+    if removed := [name for name, models in pins.items() if not models]:
+        yield Event("Normal", "FeatureRemoved", f"Deleted, and no longer live: {_some(removed)}.")
+    if kept := [name for name, models in pins.items() if models]:
+        models = _some(set().union(*pins.values()))
+        yield Event("Warning", "FeaturePinned", f"Deleted, but live while pinned by {models}: {_some(kept)}.")
+
+
+def _some(names: Iterable[str]) -> str:
+    first, *others = sorted(names)
+    return first + (f" and {len(others):,} more" if others else "")
 
 
 def owners(features: Iterable[Manifest]) -> dict[str, Manifest]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mirach_operator.children.indexers import indexer_children
-from mirach_operator.children.names import BUILT_AS, COMPONENT, DIGEST, GENERATION, SET
+from mirach_operator.children.names import BUILT_AS, COMPONENT, DIGEST, GENERATION, OWN_VECTORS, SET
 from mirach_operator.children.network import policies
 from mirach_operator.children.nodes import node_children
 from mirach_operator.children.routers import router_children
@@ -108,7 +108,7 @@ def _secrets_of_new_pods(write: Write) -> set[str]:
 def _deletions(view: View, built: dict[Place, Manifest], is_rolling: bool) -> Iterator[Write]:
     # The status may not know every set, as after a restore from a backup.
     used = {name for router in view.routers if is_ready(router) for name in routes_of(router)}
-    used |= {name.rpartition("-")[2] for name in used}
+    used |= {name.partition("-")[2] or OWN_VECTORS for name in used}
     used -= {label(child, each) for child in built.values() for each in (SET, GENERATION)}
     rolling = {
         label(child, COMPONENT)

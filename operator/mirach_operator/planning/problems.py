@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from mirach_operator.children.names import COMPONENT, GENERATION, SET, SHARD
+from mirach_operator.children.names import COMPONENT, GENERATION, OWN_VECTORS, SET, SHARD
 from mirach_operator.children.workloads import GPU_VENDOR
 from mirach_operator.kinds import DEPLOYMENT, Manifest
 from mirach_operator.planning.view import (
@@ -19,10 +19,14 @@ from mirach_operator.planning.view import (
 
 _UNPULLED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _OWN_ERROR = "Error: "  # begins the last line of a command that explains its end
+_ADVICE = {  # a command's, as whoever writes a resource can follow it
+    "--accept-partial": "kafka.acceptPartial",
+    "a --generation of its own": "a folder of its own, and this one was overwritten",
+}
 _BY_PRECEDENCE = (
     *("NameTaken", "Refused", "MissingSecret", "MissingVolume", "VolumeNotShared", "ImageUnavailable"),
-    *("NoFreeGpu", "Unschedulable", "BadModel", "KafkaUnreachable", "OutOfMemory", "Crashing", "Stale"),
-    "NotReadyInTime",
+    *("NoFreeGpu", "Unschedulable", "OtherLog", "UnfitAds", "BadModel", "KafkaUnreachable", "OutOfMemory"),
+    *("Crashing", "Stale", "NotReadyInTime"),
 )
 
 
@@ -53,9 +57,10 @@ def _of_deployment(deployment: Manifest, view: View) -> Iterator[Problem]:
     if (failure := condition(deployment, "ReplicaFailure")).get("status") == "True":
         yield Problem("Refused", f"Kubernetes refuses to create {_subject(deployment)}", failure["message"])
     if condition(deployment, "Progressing").get("reason") == "ProgressDeadlineExceeded":
-        name = name_of(deployment)
-        said = (each.problem for pod, each in view.readings.items() if pod.rsplit("-", 2)[0] == name)
-        detail = next(filter(None, said), f"see `kubectl logs deployment/{name}`")
+        wanted = deployment["spec"]["selector"]["matchLabels"].items()
+        own = (name_of(pod) for pod in view.pods if wanted <= pod["metadata"]["labels"].items())
+        said = (view.readings[name].problem for name in own if name in view.readings)
+        detail = next(filter(None, said), f"see `kubectl logs deployment/{name_of(deployment)}`")
         yield Problem("NotReadyInTime", f"After ten minutes, {_subject(deployment)} is not ready", detail)
 
 
@@ -105,6 +110,8 @@ def _of_containers(pod: Manifest) -> Iterator[Problem]:
             # Any other output could hold anything, and more people may read a status than logs.
             last = ended.get("message", "").strip().rpartition("\n")[2]
             detail = last.removeprefix(_OWN_ERROR) if last.startswith(_OWN_ERROR) else ""
+            for words, in_cluster in _ADVICE.items():
+                detail = detail.replace(words, in_cluster)
             unexplained = f"status {ended.get('exitCode')}; see `kubectl logs --previous {name_of(pod)}`"
             yield _explained(detail, pod) or Problem(
                 "Crashing", f"The process of {subject} ended", detail or unexplained
@@ -127,6 +134,12 @@ def _explained(text: str, pod: Manifest) -> Problem | None:
         return Problem("KafkaUnreachable", "Changes to ads cannot be read", text)
     if text.startswith("stale by"):
         return Problem("Stale", f"Changes do not reach {_subject(pod)}", text)
-    if (generation := label(pod, GENERATION)) and ("model" in text or "bundle" in text):
+    if "cannot encode" in text:
+        return Problem("UnfitAds", "Stored ads lack the features or embedding that a new set needs", text)
+    if re.search(r"index log (holds vectors of dim|has another type)|one partition for campaigns", text):
+        advice = "delete this index, and apply it with that spec or with another kafka.topicPrefix"
+        return Problem("OtherLog", "Kafka has a log of this name from an earlier index", f"{text}; {advice}")
+    generation = label(pod, GENERATION)
+    if generation not in (None, OWN_VECTORS) and ("model" in text or "bundle" in text):
         return Problem("BadModel", f"Indexers cannot use the model of generation {generation}", text)
     return None

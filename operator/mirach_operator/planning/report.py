@@ -11,6 +11,7 @@ from mirach_operator.definitions.status import IndexStatus
 from mirach_operator.index import Index, NodeSet
 from mirach_operator.kinds import DEPLOYMENT, Manifest
 from mirach_operator.planning.conditions import find, restated, timestamp
+from mirach_operator.planning.drift import is_as_built
 from mirach_operator.planning.problems import worst_problem
 from mirach_operator.planning.rollout import Member
 from mirach_operator.planning.view import (
@@ -34,13 +35,9 @@ class Event(NamedTuple):
 
 def report(index: Index, view: View, members: Sequence[Member], built: Sequence[Manifest]) -> IndexStatus:
     main, problem = members[0].nodes, worst_problem(view)
-    routed = {name for router in view.routers if is_ready(router) for name in routes_of(router)}
-    serving = [
-        each.nodes.name
-        for each in members
-        if each.nodes.name in routed and view.ready_replicas(index, each.nodes)
-    ]
-    waiting = next(_waits(index, view, members, built), None)
+    serving = _serving(index, view, members)
+    # Pods and Deployments come by separate watches, so either may be ahead.
+    waiting = next(_waits(index, view, members, built), None if serving else "new pods to be ready")
     not_ready = problem or (Problem("Progressing", f"Waiting for {waiting}") if waiting else None)
     uncovered = Problem("NotServing", "No ready router has a ready node of every shard")
     covered = Problem("Serving", f"Requests go to set {' and '.join(serving)}")
@@ -49,7 +46,7 @@ def report(index: Index, view: View, members: Sequence[Member], built: Sequence[
         ("Serving", bool(serving), covered if serving else uncovered),
         ("Degraded", bool(problem), problem or Problem("NoProblem", "Nothing is known to be wrong")),
     )
-    old, busiest = index.status, max(members, key=lambda member: member.share).nodes
+    old, busiest = index.status, max(members, key=lambda each: (each.role != "Vectors", each.share)).nodes
     status = replace(
         old,
         observed_generation=index.generation,
@@ -79,15 +76,24 @@ def events(old: IndexStatus, new: IndexStatus) -> Iterator[Event]:
     before, after = ({each.name: (each.role, each.share) for each in status.sets} for status in (old, new))
     for name, (role, share) in after.items():
         if before and before.get(name) != (role, share):
-            yield Event(
-                "Normal", f"Set{role}", f"Set {name} is {role.lower()}, with {share}% of the requests."
-            )
+            part = f"is {role.lower()}, with {share}% of the requests"
+            part = "serves the requests with their own vectors" if role == "Vectors" else part
+            yield Event("Normal", f"Set{role}", f"Set {name} {part}.")
     for name in sorted(before.keys() - after.keys()):
         yield Event("Normal", "SetRemoved", f"Set {name} is removed, as no router uses it.")
     for kind, severity in (("Degraded", "Warning"), ("Ready", "Normal")):
         was, now = find(old.conditions, kind), find(new.conditions, kind)
         if now and now.status == "True" and (not was or was.message != now.message):
             yield Event(severity, now.reason, now.message)
+
+
+def _serving(index: Index, view: View, members: Sequence[Member]) -> list[str]:
+    """The sets that answer. There are none unless both users and vectors are answered, where both are."""
+    names = {name for router in view.routers if is_ready(router) for name in routes_of(router)}
+    routed = [each for each in members if each.nodes.name in names]
+    whole = [each.nodes for each in routed if view.ready_replicas(index, each.nodes)]
+    needed = {not each.nodes.bundle for each in routed if each.is_routed}
+    return [nodes.name for nodes in whole] if needed <= {not nodes.bundle for nodes in whole} else []
 
 
 def _waits(index: Index, view: View, members: Sequence[Member], built: Sequence[Manifest]) -> Iterator[str]:
@@ -97,8 +103,9 @@ def _waits(index: Index, view: View, members: Sequence[Member], built: Sequence[
             yield f"set {member.nodes.name} to be ready, while set {members[0].nodes.name} serves"
     for child in built:
         found = view.children.get((child["kind"], name_of(child)))
-        is_written = found and annotation(found, DIGEST) == annotation(child, DIGEST)
-        if not (found and is_written) or (child["kind"] == DEPLOYMENT.name and not is_rolled_out(found)):
+        if not (found and is_as_built(child, found)) or (
+            child["kind"] == DEPLOYMENT.name and not is_rolled_out(found)
+        ):
             yield "new pods to be ready"
     templates = {annotation(child["spec"]["template"], DIGEST) for child in deployments}
     is_leaving = any(member.role == "Leaving" for member in members)

@@ -1,6 +1,6 @@
 """Which sets of nodes should run, and which of them routers should use.
 
-    Starting ──ready──► Main or Canary ──replaced──► Leaving ──no router has it──► gone
+    Starting ──ready──► Main, Canary or Vectors ──replaced──► Leaving ──no router has it──► gone
 
 A set that never served goes as soon as it is unwanted, which frees its GPUs for the next.
 """
@@ -15,6 +15,7 @@ from mirach_operator.index import Index, NodeSet
 from mirach_operator.planning.view import View, is_rolled_out, routes_of
 
 _CAUGHT_UP_S = 2.0
+_ROUTED = ("Main", "Canary", "Vectors")
 
 
 class Member(NamedTuple):
@@ -29,7 +30,7 @@ class Member(NamedTuple):
 
     @property
     def is_routed(self) -> bool:
-        return self.role in ("Main", "Canary")
+        return self.role in _ROUTED
 
     def to_status(self) -> SetStatus:
         nodes = self.nodes
@@ -48,7 +49,7 @@ class Member(NamedTuple):
 
 def advance(index: Index, view: View) -> list[Member]:
     """The Main set is first. Only wanted sets follow the spec: less memory may suit new shards, not old."""
-    wanted = {nodes.name: nodes for nodes in (index.main, index.canary) if nodes}
+    wanted = {nodes.name: nodes for nodes in (index.main, index.canary, index.vectors) if nodes}
     served = {
         member.nodes.name: member
         for member in map(Member.of, index.status.sets)
@@ -60,16 +61,22 @@ def advance(index: Index, view: View) -> list[Member]:
     def serving_for(nodes: NodeSet) -> NodeSet | None:
         """The set itself once it can take the load, and until then one with the same model."""
         needed = 1 if nodes.name in served else nodes.replicas
-        is_current = not routed or nodes.name in routed_names or _has_caught_up(nodes, routed[0].nodes, view)
+        is_joining = routed and nodes.name not in routed_names
+        is_current = not is_joining or _has_caught_up(index, nodes, routed[0].nodes, view)
         if is_current and view.ready_replicas(index, nodes) >= needed:
             return nodes
         return next((each.nodes for each in routed if each.nodes.generation == nodes.generation), None)
 
     last_main = next((member.nodes for member in routed if member.role == "Main"), index.main)
     main, canary = serving_for(index.main) or last_main, index.canary and serving_for(index.canary)
+    vectors = index.vectors and serving_for(index.vectors)
+    if not main.bundle:  # there is no model, or it is not ready, and a canary alone would get every user
+        main, canary = vectors or main, None
     roles: dict[str, tuple[Role, int]] = {main.name: ("Main", 100)}
     if canary and canary.name != main.name:
         roles = {main.name: ("Main", 100 - index.canary_share), canary.name: ("Canary", index.canary_share)}
+    if vectors:
+        roles.setdefault(vectors.name, ("Vectors", 100))
     for name in wanted:
         roles.setdefault(name, ("Starting", 0))
     for name in served:
@@ -78,7 +85,7 @@ def advance(index: Index, view: View) -> list[Member]:
     members = []
     for name, (role, share) in roles.items():
         nodes = wanted.get(name) or served[name].nodes
-        if role in ("Main", "Canary") and _was_scaled_up(index):
+        if role in _ROUTED and _was_scaled_up(index):
             nodes = msgspec.structs.replace(nodes, replicas=max(nodes.replicas, index.spec.replicas))
         has_served = name in served or (role != "Starting" and view.ready_replicas(index, nodes) > 0)
         members.append(Member(nodes, role, share, has_served))
@@ -91,10 +98,13 @@ def _was_scaled_up(index: Index) -> bool:
     return index.spec.replicas > next(earlier, index.spec.replicas)
 
 
-def _has_caught_up(nodes: NodeSet, serving: NodeSet, view: View) -> bool:
+def _has_caught_up(index: Index, nodes: NodeSet, serving: NodeSet, view: View) -> bool:
     """A node is ready up to a minute behind, and a move to it would bring paused ads back."""
     known, own = view.staleness_s(serving), view.staleness_s(nodes)
-    return known is None or (own is not None and own <= known + _CAUGHT_UP_S)
+    if own is None:
+        return known is None
+    is_lost = known is None and not view.ready_replicas(index, serving)  # and not just too busy to answer
+    return is_lost or own <= (known or 0) + _CAUGHT_UP_S
 
 
 def _may_be_used(name: str, index: Index, view: View) -> bool:

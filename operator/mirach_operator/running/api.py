@@ -9,7 +9,7 @@ import msgspec
 from kubernetes.aio import client
 
 from mirach_operator.children.names import OPERATOR
-from mirach_operator.kinds import EVENT, SECRET, Kind, Manifest
+from mirach_operator.kinds import CHILDREN, EVENT, SECRET, Kind, Manifest
 from mirach_operator.planning.conditions import timestamp
 from mirach_operator.planning.report import Event
 from mirach_operator.planning.view import Problem
@@ -30,11 +30,16 @@ class Secret(NamedTuple):
     values: dict[str, bytes]
 
 
+def _writing(kind: Kind) -> dict[str, str]:
+    """A child holds parts of the spec unchecked. Without a misspelt field, a selector would match all."""
+    return {"fieldManager": OPERATOR} | ({"fieldValidation": "Strict"} if kind in CHILDREN else {})
+
+
 class Api:
     def __init__(self, connection: client.ApiClient) -> None:
         self._connection = connection
 
-    async def get(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
+    async def get(self, kind: Kind, namespace: str | None, name: str) -> Manifest | None:
         try:
             return await self._call("GET", kind, namespace, name)
         except Refused as error:
@@ -47,12 +52,12 @@ class Api:
 
     async def create(self, kind: Kind, body: Manifest) -> Manifest:
         namespace = body["metadata"]["namespace"]
-        return await self._call("POST", kind, namespace, body=body, query={"fieldManager": OPERATOR})
+        return await self._call("POST", kind, namespace, body=body, query=_writing(kind))
 
     async def replace(self, kind: Kind, body: Manifest, part: str = "") -> Manifest:
         """Refused with 409 unless the body has the latest resourceVersion."""
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"] + part
-        return await self._call("PUT", kind, namespace, name, body, {"fieldManager": OPERATOR})
+        return await self._call("PUT", kind, namespace, name, body, _writing(kind))
 
     async def replace_status(self, kind: Kind, resource: Manifest, status: msgspec.Struct) -> Manifest:
         return await self.replace(kind, resource | {"status": msgspec.to_builtins(status)}, "/status")
@@ -89,7 +94,8 @@ class Api:
         try:
             await self.create(EVENT, body | event._asdict())
         except Refused as error:
-            _log.warning("an event was refused: %s", error)
+            if "because it is being terminated" not in str(error):  # its namespace
+                _log.warning("an event was refused: %s", error)
 
     async def _call(
         self,

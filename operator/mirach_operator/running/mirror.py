@@ -1,7 +1,7 @@
 """The latest copy of each watched object, from watches, from listings and from the operator's own writes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from mirach_operator.children.names import INSTANCE, MANAGED_BY, OPERATOR
 from mirach_operator.kinds import FEATURE, INDEX, Kind, Manifest
@@ -45,9 +45,9 @@ class Mirror:
         if old and _version(old) <= _version(gone):
             self._change(kind, old, None)
 
-    def correct(self, kind: Kind, namespace: str | None, items: Iterable[Manifest], version: int) -> None:
-        """Takes a whole listing. A watch that had to start again says nothing of what went meanwhile."""
-        listed = {_place(item): item for item in items}
+    def correct(self, kind: Kind, namespace: str | None, listing: Manifest) -> None:
+        """A watch that had to start again says nothing of what went meanwhile."""
+        listed, version = {_place(item): item for item in listing["items"]}, _version(listing)
         for place, old in list(self._objects[kind].items()):
             if place not in listed and namespace in (None, place[0]) and _version(old) <= version:
                 self.drop(kind, old)

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 from collections.abc import Sequence
+from itertools import chain, repeat
 
 import aiohttp
 from kubernetes.aio import client, config
@@ -20,7 +21,7 @@ from mirach_operator.running.watches import watch
 from mirach_operator.running.workers import Workers
 from mirach_protocol.errors import InvalidInput
 
-_RELIST_S = 120
+_EARLY_RELISTS_S, _RELIST_S = (2, 8, 30), 120
 _CONNECTIONS = 16
 _log = logging.getLogger("mirach.operator")
 
@@ -63,14 +64,14 @@ class _Operator:
         self.mirror.forget_deletions()
         for kind in WATCHED:
             for namespace in self._namespaces or (None,):
-                found = await self._api.listing(kind, namespace, label_selector(kind))
                 self.mirror.correct(
-                    kind, namespace, found["items"], int(found["metadata"]["resourceVersion"])
+                    kind, namespace, await self._api.listing(kind, namespace, label_selector(kind))
                 )
 
     async def keep_listing(self) -> None:
-        while True:
-            await asyncio.sleep(_RELIST_S)
+        """Soon at first: no watch tells of what was deleted between the first listing and its own start."""
+        for delay_s in chain(_EARLY_RELISTS_S, repeat(_RELIST_S)):
+            await asyncio.sleep(delay_s)
             try:
                 await self.list_everything()
             except (Refused, aiohttp.ClientError, OSError) as error:

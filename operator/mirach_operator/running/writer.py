@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mirach_operator.children.names import DIGEST, INSTANCE, MANAGED_BY, OPERATOR
+from mirach_operator.children.names import INSTANCE, MANAGED_BY, OPERATOR
 from mirach_operator.index import digest
 from mirach_operator.kinds import CONFIG_MAP, POLICY, SERVICE, Manifest
 from mirach_operator.planning import drift
 from mirach_operator.planning.plan import Place, Write
 from mirach_operator.planning.report import Event
-from mirach_operator.planning.view import Problem, annotation, label, name_of
+from mirach_operator.planning.view import Problem, label, name_of
 from mirach_operator.running.api import Api, Refused
 from mirach_operator.running.mirror import Mirror
 
@@ -71,7 +71,7 @@ class Writer:
             raise
         if not (result and write.built):
             return None
-        if write.found and _was_edited(write.built, write.found):
+        if write.found and drift.is_as_built(write.built, write.found):
             event = Event("Normal", "Restored", f"{subject} was edited, and is restored.")
             await self._api.announce(resource, event)
         was_altered = drift.has_drifted(write.built, result)
@@ -111,7 +111,3 @@ class Writer:
 
 def _mark(write: Write) -> str:
     return digest([write.built, write.found and drift.essence(write.found)])
-
-
-def _was_edited(built: Manifest, found: Manifest) -> bool:
-    return annotation(built, DIGEST) == annotation(found, DIGEST)

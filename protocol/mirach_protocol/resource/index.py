@@ -33,10 +33,20 @@ def _name_rules(place: str) -> tuple[Rule, ...]:
         ),
         Rule(
             place,
-            "a name cannot be removed or change its type, since stored ads may use it",
+            "a name cannot be removed or change its type, since stored ads may use it; add another",
             f"oldSelf.{place}.all(n, n in self.{place} && self.{place}[n] == oldSelf.{place}[n])",
         ),
     )
+
+
+def _own_dim(spec: str) -> str:
+    """CEL for the length of the ads' own embeddings, or 0 if they are not served."""
+    return (
+        f"(!has({spec}.model) ? {spec}.dim : has({spec}.model.ownVectors) ? {spec}.model.ownVectors.dim : 0)"
+    )
+
+
+_OWN_DIM, _OLD_OWN_DIM = _own_dim("self"), _own_dim("oldSelf")
 
 
 class Contents(Part):
@@ -108,17 +118,27 @@ class IndexSpec(Contents):
         ),
         Rule(
             "dim",
-            "can change only with a model, since the stored ads have vectors of the old length",
-            "self.dim == oldSelf.dim || has(self.model)",
+            "the length of the ads' own embeddings cannot change: it is dim, or beside a model "
+            "model.ownVectors.dim; for another length, apply a second index with another kafka.topic",
+            f"{_OWN_DIM} == {_OLD_OWN_DIM} || {_OWN_DIM} == 0 || {_OLD_OWN_DIM} == 0",
         ),
         Rule(
             "model",
-            "cannot be added or removed, since ads carry either features or vectors; apply another index",
-            "has(self.model) == has(oldSelf.model)",
+            "can be added only with model.ownVectors.dim set to the present dim, since callers still send "
+            "vectors; remove that once they all send users",
+            f"has(oldSelf.model) || {_OWN_DIM} > 0",
+        ),
+        Rule(
+            "model",
+            "can be removed only after model.ownVectors has been added, since callers still send users; "
+            "remove it once they all send vectors",
+            f"has(self.model) || {_OLD_OWN_DIM} > 0",
         ),
         Rule(
             "tls",
-            "cannot be added or removed while clients are connected; delete the index and apply it again",
+            "cannot be added or removed, since an address speaks either TLS or plain text; apply a second "
+            "index with kafka.topicPrefix set to this one's status.topicPrefix, move the clients to its "
+            "address, and delete this one",
             "has(self.tls) == has(oldSelf.tls)",
         ),
     )

@@ -35,17 +35,26 @@ class Bundle(Part):
     )
 
 
+_Dim = Annotated[int, Meta(ge=1, le=MAX_DIM)]
+
+
 class Canary(Bundle):
     share: Annotated[int, about("Percent of the requests. 0 is a standby.", ge=0, le=100)] = 10
-    dim: Annotated[
-        Annotated[int, Meta(ge=1, le=MAX_DIM)] | None, about("Of its vectors, if that is not the spec's.")
-    ] = None
+    dim: Annotated[_Dim | None, about("Of its vectors, if that is not the spec's.")] = None
+
+
+class OwnVectors(Part):
+    dim: Annotated[_Dim, about("Of the ads' own embeddings.")]
 
 
 class Model(Bundle):
     canary: Annotated[
         Canary | None,
         about("A second model, served beside this one. By default from the same claim or image."),
+    ] = None
+    own_vectors: Annotated[
+        OwnVectors | None,
+        about("Also serve the ads' own embeddings, to requests with experts. For moving to or from a model."),
     ] = None
 
     rules = (
@@ -54,5 +63,11 @@ class Model(Bundle):
             "path",
             "must be absolute, unless claimName or image says where the bundle is",
             "has(self.claimName) || has(self.image) || self.path.startsWith('/')",
+        ),
+        Rule(
+            "canary",
+            "its path must be absolute, unless claimName or image says where the bundle is",
+            "!has(self.canary) || has(self.claimName) || has(self.image) || has(self.canary.claimName)"
+            " || has(self.canary.image) || self.canary.path.startsWith('/')",
         ),
     )

@@ -11,6 +11,7 @@ from tests.services.kubelet import sandbox
 from tests.services.kubelet.mirror import Mirror
 from tests.services.kubelet.network import Proxy
 from tests.services.kubelet.pod import Pod
+from tests.services.kubernetes import PATIENCE_S
 from tests.services.process import wait_until
 
 
@@ -65,7 +66,7 @@ class Kubelet:
         spec = self.api.get("services", service, namespace)["spec"]
         number = next(p["port"] for p in spec["ports"] if port in (None, p.get("name"), p["port"]))
         proxies = self._proxies.values
-        wait_until(lambda: any(p.address == spec["clusterIP"] for p in list(proxies())), what=service)
+        wait_until(lambda: any(p.address == spec["clusterIP"] for p in list(proxies())), PATIENCE_S, service)
         return f"{spec['clusterIP']}:{number}"
 
     def logs(self, namespace, name=None):
@@ -77,6 +78,10 @@ class Kubelet:
         """SIGKILL for the pod's containers, which then restart."""
         for container in self._named(namespace, name)[-1].containers:
             container.kill()
+
+    def exit_codes(self, namespace):
+        """Of every container that there has been. None for one that has not ended for good."""
+        return [each.exit_code for pod in self._named(namespace, None) for each in pod.containers]
 
     def add_claim(self, namespace, name):
         modes = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany"]
