@@ -46,10 +46,12 @@ class _Stream:
         self._served_s: dict[int, float] = {}
         self._apply, node.shard.apply = node.shard.apply, self._timed_apply
 
-    def run(self, seconds: float, meanwhile: Callable[[Future], None] = Future.result) -> list[float]:
+    def run(
+        self, seconds: float, meanwhile: Callable[[Future], None] = Future.result, **fields: int
+    ) -> list[float]:
         """Each update's delay in milliseconds."""
         self._served_s.clear()
-        updates = [next(self._updates) for _ in range(int(RATE * seconds))]
+        updates = [next(self._updates) | fields for _ in range(int(RATE * seconds))]
         messages = [(f"ad/{ad['id']}", msgspec.json.encode(ad)) for ad in updates]
         sending = self._pool.submit(
             send_steadily, self._site.broker.address, self._site.topics.campaigns, messages
@@ -83,6 +85,9 @@ def run(report: Report, site: Site, indexer: IndexerProcess, workload: Workload,
             others = [site.broker.process.pid, indexer.process.pid, pool.submit(os.getpid).result()]
             with alone_on_a_core(os.getpid(), others):
                 rise = _searches(report, node, workload, stream, seconds / _WINDOWS)
+            in_turn = np.percentile(stream.run(seconds, campaign_id=1), [50, 99])
+            report.at_most("Publish to servable for ads of a campaign, p50", in_turn[0], 20, "ms")
+            report.at_most("Publish to servable for ads of a campaign, p99", in_turn[1], 100, "ms")
     finally:
         feed.stop()
     return [f"publish to servable p50 {p50:.1f} ms, p99 {p99:.1f} ms", f"query p50 {rise:+.1f}%"]

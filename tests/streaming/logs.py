@@ -29,11 +29,11 @@ class Log:
         for partition, key, value, _ in self.messages:
             self.ledgers[partition].take(read_entry(key, value))
 
-    def write(self, values, key=None):
+    def write(self, values, key=None, turns_s=None):
         arrivals = []
-        for value in values:
+        for at, value in enumerate(values):
             thing = thing_in(key, value)
-            envelope = Envelope("", "", 0, 0, 0, 0.0, key, "", thing)
+            envelope = Envelope("", "", 0, 0, 0, 0.0, key, "", thing, "", turns_s[at] if turns_s else 0.0)
             arrivals.append(Arrival(partition_of(thing or ("ad", 0), 2), 0, envelope, value, ""))
         decision = Decision(arrivals, self.ledgers, self.encoding, {})
         self._commit(decision.writes)

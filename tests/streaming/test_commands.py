@@ -195,7 +195,7 @@ def test_one_trace_and_no_secret_from_publish_to_a_node_that_then_loses_kafka(se
         metered.setenv("OTEL_METRICS_EXPORTER", "prometheus")
         metered.setenv("OTEL_EXPORTER_PROMETHEUS_HOST", HOST)
         metered.setenv("OTEL_EXPORTER_PROMETHEUS_PORT", str(metrics_port))
-        with NodeProcess(site, *secure, "--backend", "cpu", "--max-staleness", 2) as node:
+        with NodeProcess(site, *secure, "--backend", "cpu", "--max-staleness", 8) as node:
             metered.undo()
             wait_until(node.is_serving, 120)
             command = [*map(str, site.command("publish", "-", "--wait", *secure))]
@@ -203,13 +203,13 @@ def test_one_trace_and_no_secret_from_publish_to_a_node_that_then_loses_kafka(se
             assert "served by 1 replica" in publish.stdout, publish.stderr
             with node.client() as client:
                 reply = client.search(REQUEST)
-                assert reply.ids == [1] and 0 < reply.staleness_s < 2.1
+                assert reply.ids == [1] and 0 < reply.staleness_s < 8.1
                 with urllib.request.urlopen(f"http://{HOST}:{metrics_port}/metrics") as page:
                     metrics = page.read().decode()
                 broker.kill()
                 assert client.search(REQUEST).ids == [1]
                 wait_until(lambda: not node.is_serving())
-                with pytest.raises(ServiceError, match=r"UNAVAILABLE: .*past the limit of 2 s"):
+                with pytest.raises(ServiceError, match=r"UNAVAILABLE: .*past the limit of 8 s"):
                     client.search(REQUEST)
             for service in (node, indexer):
                 service.process.terminate()

@@ -19,6 +19,7 @@ class Envelope(msgspec.Struct, array_like=True, tag=0, gc=False):
     trace: str
     thing: Thing | None  # which chose the partition
     fault: str = ""
+    turn_s: float = 0.0  # see `Clock`
 
 
 class Heartbeat(msgspec.Struct, array_like=True, tag=1):

@@ -28,11 +28,12 @@ class Membership:
         # Of the group's generation that gave us `owned`. Kafka refuses a commit with an outdated one.
         self.proof: Any = None
         self._lost: set[int] = set()
-        self._topic = topics.sorted
+        self._topic, self._is_closed = topics.sorted, False
         self._consumer = topics.cluster.consumer(topics.writers, member_settings(session_s))
         self._consumer.subscribe([topics.sorted], on_assign=self._gain, on_revoke=self._lose)
 
     def close(self) -> None:
+        self._is_closed = True
         close(self._consumer)
 
     def poll(self) -> set[int]:
@@ -56,6 +57,8 @@ class Membership:
         return not any(each.error for each in offsets)
 
     def _gain(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if self._is_closed:
+            return
         consumer.incremental_assign(
             [TopicPartition(self._topic, at.partition, OFFSET_END) for at in partitions]
         )

@@ -11,6 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from mirach_indexer.heads import rejected_head
 from mirach_indexer.messages import read_message, stand_in, thing_in
+from mirach_indexer.service.clock import Clock
 from mirach_indexer.service.envelopes import Envelope, Heartbeat, Names
 from mirach_indexer.service.groups import member_settings
 from mirach_indexer.service.metrics import LAG
@@ -46,6 +47,7 @@ class Sorter:
         self._producer = topics.cluster.producer({**_PRODUCER, "on_delivery": _raise_failure})
         self._producer.list_topics(topics.sorted, TIMEOUT_S)  # or it waits for a periodic look-up
         self._beaten: Survey | None = None
+        self._clock = Clock()
         self._committed: dict[int, Place] = {}
 
     def announce(self, names: Names) -> None:
@@ -64,6 +66,8 @@ class Sorter:
             owned: set[int] = set()
 
             def gain(consumer: Consumer, gained: list[TopicPartition]) -> None:
+                if reader.is_closed:  # closing hands over an unread assignment, and then answers no call
+                    return
                 owned.update(each.partition for each in gained)
                 committed = consumer.committed(gained, TIMEOUT_S) if gained else []
                 reader.add({each.partition: _place_of(each) for each in committed}, in_rebalance=True)
@@ -75,7 +79,7 @@ class Sorter:
             )
             commit_at_s = time.monotonic()
             while not self._stopping.is_set():
-                for message in reader.read(_BATCH, 0.02):
+                for message in reader.read(_BATCH, 0.001 if self._clock.is_awaited else 0.02):
                     self._copy(message)
                 reader.forget(reader.positions.keys() - owned)  # a batch may straddle a rebalance
                 self._beat(reader)
@@ -89,29 +93,36 @@ class Sorter:
         key = key and key[:_LONGEST_KEY]
         if value and len(value) > MAX_RECORD_BYTES:
             value, fault = _gist(key, value), TOO_LONG
+        thing, published_s = thing_in(key, value), message.timestamp()[1] / 1000
         envelope = Envelope(
             self._sorted_id,
             self._campaigns_id,
             message.partition(),
             epoch_of(message.leader_epoch()),
             message.offset(),
-            message.timestamp()[1] / 1000,
+            published_s,
             key,
             trace_in(headers) if headers else "",
-            thing_in(key, value),
+            thing,
             fault,
+            self._clock.turn_of(message.partition(), published_s),
         )
-        thing = envelope.thing or ("ad", envelope.offset)  # any writer can reject it
+        if thing and value and (thing[0] == "campaign" or b'"campaign_id"' in value):
+            self._clock.await_turn(envelope.turn_s)
+        thing = thing or ("ad", envelope.offset)  # any writer can reject it
         self._send(partition_of(thing, self._partitions), seal(envelope), value)
 
     def _beat(self, reader: Reader) -> None:
         """A heartbeat takes the records' own path, so that it proves every stage and lags when they do."""
         latest = self._surveyor.latest()
+        if latest is self._beaten and self._clock.should_hurry():
+            self._surveyor.hurry()
         if latest is self._beaten or not reader.positions:
             return
         LAG.set(latest.lag(reader.positions), {"stage": "sorter"})
         if (passed := self._surveyor.passed(reader.positions)) and passed is not self._beaten:
             self._beaten = passed
+            self._clock.beat(passed.at_s)
             ids = self._sorted_id, self._campaigns_id
             self._send_to_all(seal(Heartbeat(*ids, len(passed.ends), reader.positions, passed.at_s)))
 

@@ -5,8 +5,8 @@
     schema             Schema    the names that rows may use; it comes before the rows that need it
     progress           Progress  ends each transaction
 
-The writer has already judged versions, so a reader applies every row, in order. With a model, a delivery's
-row may carry its ad's new vector, and nothing else of that ad.
+The writer has already judged versions, so a reader applies each thing's rows in order. With a model, a
+delivery's row may carry its ad's new vector, and nothing else of that ad.
 """
 
 from typing import NamedTuple, Self
@@ -45,6 +45,8 @@ class Row(msgspec.Struct, array_like=True, tag=0, gc=False):
     bias: float = 0.0  # in place of the head's
     # For writers: an ad's content, a delivery's context, or a rejected record that another model might take.
     memo: bytes = b""
+    # If it is a campaign or one's ad, and may serve: whatever was published before this time comes first.
+    turn_s: float = 0.0
 
 
 class Schema(msgspec.Struct, array_like=True, tag=1):

@@ -42,6 +42,7 @@ class Truncated(Exception):
 class Reader:
     def __init__(self, cluster: Cluster, topic: str, group: str, settings: Settings | None = None) -> None:
         self.topic, self.consumer = topic, cluster.consumer(group, {**_SETTINGS, **(settings or {})})
+        self.is_closed = False
         self.positions: dict[int, int] = {}  # nothing is left to read before these
         self.places: dict[int, Place] = {}  # just after the last message
 
@@ -52,6 +53,7 @@ class Reader:
         self.close()
 
     def close(self) -> None:
+        self.is_closed = True
         close(self.consumer)
 
     def add(self, places: dict[int, Place], in_rebalance: bool = False) -> None:

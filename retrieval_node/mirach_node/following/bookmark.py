@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from mirach_protocol.log.entries import Progress, Schema
+from mirach_protocol.log.entries import Progress, Row, Schema
 from mirach_protocol.log.reader import Place
 from mirach_protocol.log.surveys import Survey
 
@@ -16,6 +16,7 @@ class Bookmark(msgspec.Struct):
     checked_s: float  # the shard holds nothing that the log had deleted by this time
     schema: Schema | None = None
     progresses: dict[int, Progress] = {}
+    waiting: list[Row] = []  # read, and yet to have their turn
 
     def objection(self, log: Survey, partitions: list[int], tombstones_s: float) -> str | None:
         """Why reading on from here would not give the log's state. Kafka keeps tombstones `tombstones_s`."""

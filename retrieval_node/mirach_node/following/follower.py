@@ -31,6 +31,7 @@ _CATCHING_UP_BATCHES = 15  # more, applied with it. Decoded one by one, they sta
 # Having kept searches out, or waited for them, it rests this many times as long, unless it is falling behind.
 _REST, _LONGEST_REST_S = 8, 0.015
 _SURVEY_INTERVAL_S = 1.0
+_REPORT_INTERVAL_S = 0.04
 _RETRY_S = 0.5
 _LAG = metrics.get_meter("mirach").create_gauge("mirach.feed.lag", "{message}", "Offsets left to apply")
 _log = logging.getLogger("mirach.node")
@@ -66,7 +67,7 @@ class Follower:
         self._is_ready, self._is_first, self._is_alone = False, True, True
         self.has_been_ready, self._fault = False, ""
         self._lag: int | None = None
-        self._announced_s = self._save_at_s = math.inf
+        self._announced_s = self._save_at_s = self._report_at_s = math.inf
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="follower", daemon=True)
 
@@ -117,7 +118,7 @@ class Follower:
         self._reporter.leave()
         if self._snapshots:
             if was_ready and self._replica:
-                self._snapshots.save(self._replica.bookmark)
+                self._snapshots.save(self._replica.to_save())
             self._snapshots.wait()
 
     def _with_generations(self, error: Missing) -> str:
@@ -140,29 +141,30 @@ class Follower:
             reader.add(replica.bookmark.places)
             settled = None
             while not self._stopping.is_set():
-                messages = reader.read(_BATCH, 0.05)
-                latest, complete_s = surveyor.latest(), replica.complete_s
+                messages = reader.read(_BATCH, 0 if replica.has_rows_due else 0.05)
+                latest = surveyor.latest()
                 if objection := replica.bookmark.objection(latest, partitions, tombstones_s):
                     raise _Void(f"the shard is dropped, as {objection}")
                 if self.staleness_s() > self._max_staleness_s:
                     self._withdraw()
-                if messages:
+                if messages or replica.has_rows_due:
                     self._apply(replica, messages, reader)
                 if latest is not settled:
                     settled = self._take_stock(replica, surveyor, reader)
                 if surveyor.fault or messages or settled is latest:
                     self._note(str(surveyor.fault or ""))
+                replica.settle()
                 # From its announcement on, or it could serve for longer than publishers were told.
-                if self._announced_s != math.inf and replica.complete_s != complete_s:
+                if self._announced_s != math.inf and time.monotonic() >= self._report_at_s:
                     self._report(replica)
                 if not self._is_ready:
                     self._approach(replica, surveyor)
                 if self._is_ready and self._snapshots and time.monotonic() >= self._save_at_s:
-                    self._snapshots.save(replica.bookmark)
+                    self._snapshots.save(replica.to_save())
                     self._save_at_s = time.monotonic() + self._snapshot_interval_s
 
     def _apply(self, replica: Replica, messages: list, reader: Reader) -> None:
-        began_s, is_behind = time.monotonic(), len(messages) > _BATCH // 2
+        began_s, is_behind = time.monotonic(), len(messages) > _BATCH // 2 or replica.has_rows_due
         more = _CATCHING_UP_BATCHES if is_behind and not self._is_ready else 0
         later = (message for _ in range(more) for message in reader.read(_BATCH, 0))
         replica.apply(chain(messages, later), self._is_ready)
@@ -179,7 +181,7 @@ class Follower:
         if bookmark is None:
             self._shard.restore({})
             bookmark = Bookmark(log.topic_id, len(log.ends), dict.fromkeys(partitions, Place()), log.at_s)
-        return Replica(self._shard, self._topics.log, bookmark, self._model)
+        return Replica(self._shard, self._topics.log, bookmark, self._model, self._max_staleness_s)
 
     def _take_stock(self, replica: Replica, surveyor: Surveyor, reader: Reader) -> Survey | None:
         """Returns the newest survey that the replica has passed."""
@@ -194,7 +196,7 @@ class Follower:
 
         A publisher waits for no generation that lags, so beside others it catches up with the input itself.
         """
-        caught_up_s = min(replica.bookmark.checked_s, math.inf if self._is_alone else replica.complete_s)
+        caught_up_s = min(replica.applied.checked_s, math.inf if self._is_alone else replica.complete_s)
         if replica.unknown_schemas:
             self._fault = "the index log's schema is damaged; restart the indexers"
         elif caught_up_s > self._announced_s:
@@ -208,8 +210,9 @@ class Follower:
             surveyor.hurry()
 
     def _report(self, replica: Replica) -> None:
+        self._report_at_s = time.monotonic() + _REPORT_INTERVAL_S
         serves_until_s = replica.complete_s + self._max_staleness_s
-        self._reporter.report(replica.bookmark.log_id, replica.bookmark.progresses.values(), serves_until_s)
+        self._reporter.report(replica.bookmark.log_id, replica.applied.progresses, serves_until_s)
 
     def _withdraw(self) -> None:
         if self._is_ready:

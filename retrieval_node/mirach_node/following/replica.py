@@ -1,14 +1,17 @@
 """A shard as a copy of some partitions of the log: messages go in, and it knows how fresh it is."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from opentelemetry import metrics
 
 from mirach_node.following.batches import to_rows
 from mirach_node.following.bookmark import Bookmark
+from mirach_node.following.turns import Turns
 from mirach_node.shard import Shard
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.log.entries import SCHEMA_KEY, Erased, Progress, Row, Schema, read_entry
@@ -18,6 +21,7 @@ from mirach_protocol.scalars import ABSENT
 
 # A request that was checked before a name was declared may have dropped it. Rows wait for those to finish.
 _DECLARING_S = 1.0
+_RELEASED_ROWS = 512  # at once, since searches wait for them
 _TIMED_ROWS = 4  # of a batch
 _BUCKETS_S = [0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60]
 _PUBLISH_TO_SERVE = metrics.get_meter("mirach").create_histogram(
@@ -29,13 +33,35 @@ _PUBLISH_TO_SERVE = metrics.get_meter("mirach").create_histogram(
 _log = logging.getLogger("mirach.node")
 
 
-class Replica:
-    """`model` is the one that the log must have. None takes whichever it names."""
+class Reach(NamedTuple):
+    """How far a replica had read at one moment."""
 
-    def __init__(self, shard: Shard, topic: str, bookmark: Bookmark, model: str | None = None) -> None:
+    progresses: list[Progress]
+    checked_s: float
+    turn_s: float  # all of that is applied once this turn has come
+
+
+class Replica:
+    """`model` is the one that the log must have. None takes whichever it names.
+
+    No row waits for its turn past `max_staleness_s`: the shard does not serve until that turn has come.
+    """
+
+    def __init__(
+        self,
+        shard: Shard,
+        topic: str,
+        bookmark: Bookmark,
+        model: str | None = None,
+        max_staleness_s: float = math.inf,
+    ) -> None:
         self._model, self.is_partial = model, False
         self.bookmark, self._shard, self._topic = bookmark, shard, topic
+        self._max_staleness_s, self._turns = max_staleness_s, Turns()
+        self._turns.admit(bookmark.waiting, -1)
+        bookmark.waiting = []
         self.complete_s = 0.0  # every change published before this time is applied
+        self.applied = self._read = Reach([], 0.0, 0.0)
         self.unknown_schemas: set[int] = set()  # partitions whose schema entry is damaged
         self._complete_s = dict.fromkeys(bookmark.places, 0.0)
         if bookmark.schema:
@@ -44,6 +70,21 @@ class Replica:
             self._check(progress)
         saved, bookmark.progresses = bookmark.progresses, {}
         self._advance(saved)
+
+    @property
+    def has_rows_due(self) -> bool:
+        return self._turns.next_s <= self._reached_s({})
+
+    def to_save(self) -> Bookmark:
+        return replace(self.bookmark, waiting=self._turns.waiting())
+
+    def settle(self) -> None:
+        """Moves `applied` on. Some row may always be waiting, so it is often a moment of the recent past."""
+        now = Reach([*self.bookmark.progresses.values()], self.bookmark.checked_s, self._turns.latest_s)
+        if now.turn_s < self._turns.next_s:
+            self.applied = self._read = now
+        elif self._read.turn_s < self._turns.next_s:
+            self.applied, self._read = self._read, now
 
     def apply(self, messages: Iterable[Any], is_serving: bool) -> None:
         """Raises InvalidInput, before it applies any row, if the log does not fit this shard."""
@@ -65,6 +106,9 @@ class Replica:
                 rows += [] if entry.is_rejection else [Row(*entry.thing, ABSENT, DELETE)]
             else:
                 self._skip(message, is_serving)
+        reached_s = self._reached_s(progresses)
+        rows = self._turns.admit(rows, reached_s)
+        rows += self._turns.release(reached_s, _RELEASED_ROWS if is_serving else math.inf)
         if rows:
             self._shard.apply(to_rows(rows, self._shard.spec.dim))
             if is_serving:
@@ -101,7 +145,13 @@ class Replica:
                 self._complete_s[partition] = min(progress.complete_s, now_s)
         self.bookmark.progresses |= progresses
         self.is_partial = any(each.is_partial for each in self.bookmark.progresses.values())
-        self.complete_s = min(self._complete_s.values())
+        self.complete_s = min(*self._complete_s.values(), self._turns.next_s)
+
+    def _reached_s(self, progresses: dict[int, Progress]) -> float:
+        """The latest turn that has come. Turns and heartbeats are by the indexers' clocks, not by ours."""
+        known = self.bookmark.progresses | progresses
+        complete_s = min(known[at].complete_s if at in known else 0 for at in self.bookmark.places)
+        return max(complete_s, time.time() - self._max_staleness_s)
 
     def _measure(self, rows: list[Row], began_ns: int) -> None:
         now_s = time.time()

@@ -19,17 +19,19 @@ class Reporter:
             self._name += f", generation {topics.generation}"
         self._producer = topics.cluster.producer({"linger.ms": 0, "message.timeout.ms": _TIMEOUT_S * 1000})
         self._failure: KafkaError | None = None
-        self._has_reported = False
+        self._last: Report | None = None
 
     def report(self, log_id: str, progresses: Collection[Progress], serves_until_s: float) -> None:
-        first = next(iter(progresses))
+        first = next(iter(progresses), Progress(log_id, 0, ""))
         offsets = {
             source: min(each.marks[source].offset for each in progresses)
             for source in first.marks
             if all(each.campaigns_id == first.campaigns_id and source in each.marks for each in progresses)
         }
-        self._send(seal(Report(log_id, first.campaigns_id, offsets, serves_until_s)))
-        self._has_reported = True
+        report = Report(log_id, first.campaigns_id, offsets, serves_until_s)
+        if report != self._last or self._failure:
+            self._last = report
+            self._send(seal(report))
 
     def confirm(self) -> None:
         """Raises ConnectionError unless Kafka has the last report."""
@@ -38,7 +40,7 @@ class Reporter:
             raise ConnectionError(f"cannot report to topic {self._topic}: {cause}")
 
     def leave(self) -> None:
-        if self._has_reported:
+        if self._last:
             self._send(None)
             self._producer.flush(_TIMEOUT_S)
 

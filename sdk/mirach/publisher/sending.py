@@ -72,7 +72,7 @@ class Publisher:
         self._encoder = Encoder(spec, "features" if spec.model else self._takes())
         self._is_indexed: bool | None = None
         self._sent = array("q")  # partition, offset and position of each valid record since the last wait
-        self._given, self._remembered = 0, remembered
+        self._given, self._remembered, self._last_kind = 0, remembered, ""
         self._late_stops: list[tuple[Outgoing, str]] = []  # records that the topic refused
         self._rejections_read: Survey | None = None
         with suppress(ConnectionError):  # the first indexer has yet to create it
@@ -142,6 +142,7 @@ class Publisher:
             first, self._given = self._given - earlier, self._given + batch.records
             for at in range(batch.records):
                 outgoing = messages.popleft()
+                self._keep_order(outgoing.kind)
                 if reason := reasons.get(at) or outgoing.fault:
                     report.rejected.append(Rejection(first + at, reason))
                     self._send_stop(outgoing, reason, headers)
@@ -167,6 +168,13 @@ class Publisher:
             if [each.generation for each in self._topics.generations(self._admin)] == [None]:
                 return "embedding"
         return "either"
+
+    def _keep_order(self, kind: str) -> None:
+        """Across partitions, a record comes after only those that Kafka had when it was sent."""
+        if kind in ("ad", "campaign") and kind != self._last_kind:
+            self._producer.flush()
+            self._raise_failure()
+            self._last_kind = kind
 
     def _send_stop(self, outgoing: Outgoing, reason: str, headers: dict) -> None:
         if stop := outgoing.stop(reason):

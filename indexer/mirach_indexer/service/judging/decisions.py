@@ -15,7 +15,7 @@ from mirach_indexer.service.judging.ledger import Ledger, Write
 from mirach_protocol.log.entries import Entry, Erased, Row
 from mirach_protocol.rows import REJECT, STOP, UPSERT
 from mirach_protocol.scalars import ABSENT
-from mirach_protocol.versions import APPLIED, REFUSED, Verdict, judge
+from mirach_protocol.versions import APPLIED, REFUSED, STALE, Verdict, judge
 
 
 class Decision:
@@ -62,13 +62,23 @@ class Decision:
         self._applied += int(np.count_nonzero(verdict.outcomes == APPLIED))
         heads["version"], heads["paused"] = verdict.versions, verdict.paused
         versions, packed = verdict.versions.tolist(), split(heads)
-        for at in (*verdict.upserts.tolist(), *verdict.deletes.tolist()):
+        turns_s = (_take_turns(kind, heads) * [each.envelope.turn_s for each in arrivals]).tolist()
+
+        def write(at: int, version: int) -> Write:
             arrival = arrivals[at]
-            body = (packed[at], *columns[at]) if actions[at] == UPSERT else ()
-            row = Row(kind, ids[at], versions[at], actions[at], *self._stamps(arrival), "", *body)
-            self.writes.append(
-                Write(arrival.partition, row, arrival.value if actions[at] == UPSERT else None)
-            )
+            body: tuple = (packed[at], *columns[at]) if actions[at] == UPSERT else ()
+            row = Row(kind, ids[at], version, actions[at], *self._stamps(arrival), "", *body)
+            row.reason, row.turn_s = shortened(arrival.fault), turns_s[at]
+            return Write(arrival.partition, row, arrival.value if body else None)
+
+        winners = [*verdict.upserts.tolist(), *verdict.deletes.tolist()]
+        # Until a winner's turn comes, its thing must be as the records before it left it.
+        waiting = {ids[at]: at for at in winners if turns_s[at]}
+        for at in np.flatnonzero((verdict.outcomes != STALE) & (heads["action"] != REJECT)).tolist():
+            if at < waiting.get(ids[at], at):
+                self.writes.append(write(at, ABSENT))
+                self._encoding.revise(self.writes[-1:], self._ledgers)
+        self.writes += [write(at, versions[at]) for at in winners]
         if kind != "delivery":
             self._note_rejections(kind, arrivals, heads, stored, verdict)
 
@@ -102,6 +112,14 @@ class Decision:
 
     def _stamps(self, arrival: Arrival) -> tuple[float, float, str]:
         return self._now_s, arrival.envelope.published_s, self._traces.get(arrival.envelope.trace, "")
+
+
+def _take_turns(kind: str, heads: np.ndarray) -> np.ndarray:
+    """Which rows could show an ad to the wrong people, if they overtook a change to another thing."""
+    if kind == "delivery":
+        return np.zeros(len(heads), bool)
+    is_bound = heads["campaign_id"] != ABSENT if kind == "ad" else heads["pacing"] > 0
+    return is_bound & (heads["action"] == UPSERT) & ~heads["paused"]
 
 
 def _unencoded(earlier: bytes, rejected: Arrival, is_stop: bool) -> bytes:
