@@ -75,6 +75,17 @@ def test_every_form_of_the_files_gives_one_model(mirach, files):
     assert len(names) == 1
 
 
+def test_an_ad_table_may_name_its_ids_as_the_log_does(mirach):
+    columns = {"Ad ID" if name == "ad" else name: column[:40] for name, column in LOGS.events.items()}
+    write_csv("events.csv", columns | {"action": ["click"] * 40})
+    write_csv("ads.csv", {"Ad ID": list(LOGS.ads), "topic": [each["topic"] for each in LOGS.ads.values()]})
+    files = "--events events.csv --ads ads.csv"
+    trained = mirach(f"train {files} --ad-column 'Ad ID' --out model {SMALL}")
+    assert "Ad features: topic (category).\n" in trained.stderr
+    evaluated = mirach(f"evaluate {files} --model model --no-dot-product")
+    assert float(re.search(r"2 held-out clicks, 60 ads; recalls are ±(0.\d+)", evaluated.stdout)[1]) > 0.3
+
+
 def test_an_ad_has_its_newest_features(mirach, capsys):
     records = [
         {"id": 1, "version": 2, "features": {"a": "new"}},

@@ -13,6 +13,7 @@ from mirach_model.data.logs import Logs
 from mirach_model.evaluation.requests import Requests
 from mirach_model.inputs.fields import infer_fields
 from mirach_model.settings import Recipe
+from mirach_model.training.summary import summary
 from mirach_protocol.errors import InvalidInput
 from tests.model.bundles import EVENTS, LOGS, PROFILES, START_S
 
@@ -106,6 +107,71 @@ def test_a_column_of_answers(yes, no):
         {"user": "a", "time": ad, "fields": {"Ad": ad, "Clicked": each}} for ad, each in [(7, yes), (8, no)]
     )
     assert Reader(store, features=[history]).read("a")["history"] == [7, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "yes", "no"),
+    [
+        ("is_clicked", 1, 0),
+        ("Was Clicked?", "yes", "no"),
+        ("clicks", 1, None),
+        ("event_type", "Click", "impression"),
+        ("label", "click", "impression"),
+    ],
+)
+def test_an_outcome_under_another_name_is_found(name, yes, no):
+    columns = log(("a", 1, 7, yes, 0), ("a", 2, 8, no, 1), names=("user", "time", "ad", name, "is_mobile"))
+    assert labels(columns) == [(1, 7, True), (2, 8, False)]
+
+
+def test_an_outcome_is_not_guessed():
+    columns = {"user": [1, 1], "time": [1, 2], "ad": [7, 8], "clicks": [1, 3], "clicks_before": [0, 1]}
+    assert labels(columns) == [(1, 7, True), (2, 8, True)]
+    with pytest.raises(InvalidInput, match="both 'clicks' and 'kind' seem to say"):
+        labels(columns | {"clicks": [0, 1], "kind": ["click", "view"]})
+
+
+@pytest.mark.parametrize("days", [(90, 9, 1), (1, 98, 1), (1, 1, 98), (50, 49, 1)])
+def test_three_dates_are_enough_to_split(days):
+    dates = np.repeat([0, 1, 2], days)
+    history = History(Logs({"user": range(100), "time": dates * 86_400, "ad": np.arange(100) % 5}), Recipe())
+    assert history.examples.parts.tolist() == dates.tolist()
+
+
+def test_other_tables_may_keep_the_usual_names():
+    def renamed(columns, **names):
+        return {names.get(name, name): column for name, column in columns.items()}
+
+    delivery = {"id": [5], "time": [START_S], "version": [9], "spend": [2.0]}
+    logs = LOGS._replace(events=renamed(LOGS.events, user="uid", time="at", ad="item"), delivery=delivery)
+    data = Dataset(logs, Recipe(user_column="uid", time_column="at", ad_column="item"))
+    assert all(map(torch.equal, data.users, Dataset(LOGS, Recipe()).users))
+    assert data.delivery.names == ["spend"]
+
+
+CLICKS = {name: LOGS.events[name] for name in ("user", "time", "ad")}
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({}, None),
+        ({"events": CLICKS | {"y": [at % 2 for at in range(len(EVENTS))]}}, "--click-column: y"),
+        (
+            {"events": CLICKS | {"user": ["1.23457E+15"] * len(EVENTS)}, "profiles": None},
+            "rounded users' ids",
+        ),
+        ({"profiles": {"user": ["U1"], "age": [30]}}, "profiles has no user of the events"),
+        ({"profiles": LOGS.profiles | {"time": [2 * START_S] * 20}}, "profiles has no user of the events"),
+        ({"ads": {999: {"topic": "golf"}}}, "no ad that has features is in the events"),
+        ({"delivery": {"ad": [5], "time": [2 * START_S], "spend": [1]}}, "delivery log has no ad"),
+        ({"events": {name: column[:200] for name, column in CLICKS.items()}}, "so few clicks"),
+    ],
+)
+def test_logs_that_would_train_badly_get_a_warning(change, warning):
+    data = Dataset(LOGS._replace(**{"events": CLICKS} | change), Recipe(validation_share=0.4))
+    warnings = [line for line in summary(data) if line.startswith("Warning")]
+    assert [warning in line for line in warnings] == [True] * bool(warning)
 
 
 def test_training_sees_what_serving_would_have():
@@ -237,7 +303,8 @@ def test_a_field_that_is_nearly_a_number_gets_a_warning(values, odd):
 @pytest.mark.parametrize(
     ("change", "recipe", "cause"),
     [
-        ({"ad": "shoes"}, {}, "row 1: ad: an ad's id: expected a whole number"),
+        ({"ad": "shoes"}, {}, "row 1: ad: an ad's id is a whole number .* give each ad the number"),
+        ({"ad": "1.23457E+12"}, {}, "row 1: ad: a spreadsheet has rounded this id"),
         ({"ad": "007"}, {}, "row 1: ad: expected an ad's id, below 2\\^63 and with no leading zero"),
         ({"ad": 2.0**60}, {}, "row 1: ad: an ad's id: expected a whole number"),
         ({"ad": None}, {}, "row 1: ad: a click or impression needs an ad's id"),

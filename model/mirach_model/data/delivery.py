@@ -3,9 +3,9 @@
 import numpy as np
 
 from mirach_features.offline import columns
-from mirach_features.offline.tables import Source, Table
+from mirach_features.offline.tables import Source
 from mirach_model.data.events import Events, ad_ids
-from mirach_model.data.logs import naming
+from mirach_model.data.logs import naming, side_table
 from mirach_model.inputs.context import MAX_NAMES
 from mirach_model.inputs.fields import to_number
 from mirach_model.inputs.scales import Vocabulary
@@ -53,9 +53,9 @@ class LoggedDelivery:
     """A log of `delivery` records, as columns: the ad, the time, and each number of the context."""
 
     def __init__(self, source: Source, recipe: Recipe) -> None:
-        table = Table(source, "delivery")
+        table = side_table(source, "delivery", {recipe.ad_column: ["ad", "id"], recipe.time_column: ["time"]})
         ad, time = table.require(recipe.ad_column), table.require(recipe.time_column)
-        others = (ad, time, "unnamed 0", "__index_level_0__")
+        others = (ad, time, table.find("version"), table.find("type"), "unnamed 0", "__index_level_0__")
         self.names = sorted(name for name in table.data.column_names if name not in others)
         if not 1 <= len(self.names) <= MAX_NAMES:
             raise InvalidInput(

@@ -1,5 +1,6 @@
 """The event log: who was shown or engaged with which ad, and when."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from mirach_features.kernel.words import MISSING
 from mirach_features.offline import columns
 from mirach_features.offline.tables import Source, Table
 from mirach_model.data.logs import field_columns, naming
+from mirach_model.data.outcomes import find_outcome, is_yes
 from mirach_model.inputs.fields import to_number
 from mirach_model.settings import Recipe
 from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_id
 
 NO_AD = -1
-_ANSWERS = {"yes": True, "y": True, "t": True, "no": False, "n": False, "f": False}
+ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")  # as a spreadsheet saves one of 12 digits or more
 
 
 class Events:
@@ -33,16 +35,13 @@ class Events:
         self.ads = ad_ids(table, self.ad_column)
         self.surface_column = self._column(recipe.surface_column, "surface")
         self.teacher_column = self._column(recipe.teacher_column)
-        clicked = self._column(
-            recipe.click_column, *("clicked", "click", "is_click", "label") * (not recipe.action_column)
-        )
-        self.outcome_column = clicked or self._column(recipe.action_column, "action")
+        self.outcome_column, has_answers = find_outcome(table, recipe)
 
         self.is_impression, self.is_click = np.zeros(len(self.ads), bool), np.ones(len(self.ads), bool)
         self.engaged: Condition = event.category(self.ad_column).exists()
         self.other_actions: list[str] = []
-        if clicked:
-            self._read_answers(clicked)
+        if self.outcome_column and has_answers:
+            self._read_answers(self.outcome_column)
         elif self.outcome_column:
             self._read_actions(self.outcome_column, recipe)
         if (lacking := (self.ads == NO_AD) & (self.is_click | self.is_impression)).any():
@@ -77,10 +76,10 @@ class Events:
         return is_repeat
 
     def _read_answers(self, column: str) -> None:
-        distinct, indices = columns.converted(self.table, column, lambda value: (value, _is_yes(value)))
-        self.is_click = np.array([is_yes for _, is_yes in distinct], bool)[indices]
+        distinct, indices = columns.converted(self.table, column, lambda value: (value, is_yes(value)))
+        self.is_click = np.array([answer for _, answer in distinct], bool)[indices]
         self.is_impression[:] = not self.is_click.all()
-        spellings = {value for value, is_yes in distinct if is_yes and category_of(value) != 1}
+        spellings = {value for value, answer in distinct if answer and category_of(value) != 1}
         self.engaged &= event.category(column).is_in([1, *sorted(spellings)])
 
     def _read_actions(self, column: str, recipe: Recipe) -> None:
@@ -109,20 +108,19 @@ def ad_ids(table: Table, column: str) -> np.ndarray:
             raise InvalidInput(
                 f"expected an ad's id, below 2^63 and with no leading zero, got {shown(value)}"
             )
+        if isinstance(value, str) and ROUNDED_ID.fullmatch(value):
+            raise InvalidInput(f"a spreadsheet has rounded this id to {value}; export the column as text")
         whole = category_of(value)
+        if isinstance(value, str) and whole < NO_AD:
+            raise InvalidInput(
+                f"an ad's id is a whole number from 0 to 2^63-1, got {shown(value)};"
+                " give each ad the number that it will have in the index, in every file"
+            )
         may_be_rounded = isinstance(value, float) and whole >= 2**53
         return whole if whole >= NO_AD and not may_be_rounded else to_id(value, "an ad's id")
 
     distinct, indices = columns.converted(table, column, ad_id)
     return np.array(distinct, np.int64)[indices]
-
-
-def _is_yes(value: Any) -> bool:
-    if (whole := category_of(value)) in (-1, 0, 1):
-        return whole == 1
-    if (answer := _ANSWERS.get(str(value).strip().lower())) is None:
-        raise InvalidInput(f"expected 1 or 0, true or false, or yes or no, got {shown(value)}")
-    return answer
 
 
 def _probability(value: Any) -> float:

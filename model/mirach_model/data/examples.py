@@ -77,9 +77,10 @@ def _cuts(click_times_us: np.ndarray, recipe: Recipe) -> list[int]:
     count = len(click_times_us)
     tested, validated = round(count * recipe.test_share), max(round(count * recipe.validation_share), 1)
     times_us = np.append(click_times_us, click_times_us[-1] + 1)
-    test_us = times_us[count - tested]
-    # Where many clicks share a time, such as a date, validation starts that many before the first of them.
-    return [int(times_us[max(times_us.searchsorted(test_us) - validated, 0)]), int(test_us)]
+    # Many clicks may share a time, such as a date. Training and validation each keep at least one time.
+    second_us, third_us = np.unique(times_us).take([1, 2], mode="clip")
+    test_us = max(times_us[count - tested], third_us)
+    return [int(max(times_us[max(times_us.searchsorted(test_us) - validated, 0)], second_us)), int(test_us)]
 
 
 def _by_last_clicks(events: Events, rows: np.ndarray, clicked: np.ndarray) -> np.ndarray:

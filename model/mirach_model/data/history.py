@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from mirach_features.offline.tables import Table
 from mirach_model.data.delivery import CountedDelivery, Delivery, LoggedDelivery
 from mirach_model.data.events import NO_AD, Events
 from mirach_model.data.examples import find_examples
-from mirach_model.data.logs import Logs
+from mirach_model.data.logs import Logs, side_table
 from mirach_model.inputs.fields import Features, check_shape
 from mirach_model.inputs.scales import Vocabulary
 from mirach_model.settings import Recipe
@@ -17,7 +16,8 @@ from mirach_protocol.scalars import to_id
 class History:
     def __init__(self, logs: Logs, recipe: Recipe, cuts_us: list[int] | None = None) -> None:
         self.recipe, self.events = recipe, Events(logs.events, recipe)
-        self.profiles = None if logs.profiles is None else Table(logs.profiles, "profiles")
+        usual = {recipe.user_column: ["user"], recipe.time_column: ["time"]}
+        self.profiles = None if logs.profiles is None else side_table(logs.profiles, "profiles", usual)
         self.examples, self.cuts_us = find_examples(self.events, recipe, cuts_us)
         self.has_impressions = bool(self.events.is_impression.any())
         self.delivery: Delivery = (

@@ -24,6 +24,15 @@ def naming(recipe: Recipe) -> Naming:
     return Naming(recipe.user_column, recipe.time_column, recipe.id_column, recipe.time_zone)
 
 
+def side_table(source: Source, role: str, spellings: Mapping[str, Sequence[str]]) -> Table:
+    """Options rename the event log's columns. Another table may follow them, or keep the usual names."""
+    table = Table(source, role)
+    for name, usual in spellings.items():
+        if found := next(filter(None, map(table.find, (name, *usual))), None):
+            table.data = table.data.rename_columns({found: table.find(name) or name})
+    return table
+
+
 def field_columns(table: Table, *others: str) -> list[str]:
     """Those that a record could hold as fields, but for `others` and a data frame's index."""
     taken = set(map(table.find, others))

@@ -27,7 +27,7 @@ def lines(result: Evaluation) -> Iterator[str]:
 
 
 def margin(result: Evaluation) -> float:
-    """Two standard errors, of whichever recall has the widest."""
-    return (
-        2 * max(each * (1 - each) / result.requests for row in result.rankings for each in row.recalls) ** 0.5
-    )
+    """Two standard errors, of the widest recall. Two more hits and misses keep it honest on few clicks."""
+    count = result.requests + 4
+    recalls = [(each * result.requests + 2) / count for row in result.rankings for each in row.recalls]
+    return 2 * max(each * (1 - each) / count for each in recalls) ** 0.5

@@ -34,7 +34,12 @@ file_options = together(
 
 
 def read_logs(
-    events: Path, ads: Sequence[Path], profiles: Path | None, delivery: Path | None, problems: Problems
+    events: Path,
+    ads: Sequence[Path],
+    profiles: Path | None,
+    delivery: Path | None,
+    problems: Problems,
+    ad_column: str = "ad",
 ) -> "Logs":
     """An ad has the features of its newest record. A deleted ad keeps them, since its clicks still teach."""
     from mirach_model.data.logs import Logs
@@ -43,7 +48,7 @@ def read_logs(
     features: dict[int, Any] = {}
     versions: dict[int, int] = {}
     for file in ads:
-        for line, value in _records(file):
+        for line, value in _records(file, ad_column):
             try:
                 if isinstance(value, InvalidInput):
                     raise value
@@ -61,7 +66,7 @@ def read_logs(
     return Logs(events, features, profiles, delivery)
 
 
-def _records(file: Path) -> Iterator[tuple[int, object]]:
+def _records(file: Path, ad_column: str) -> Iterator[tuple[int, object]]:
     from mirach_features.offline.tables import Table
     from mirach_indexer.columns import table_records
     from mirach_model.data.events import NO_AD, ad_ids
@@ -75,8 +80,10 @@ def _records(file: Path) -> Iterator[tuple[int, object]]:
         yield from enumerate(table_records(table.data), 1)
         return
     # Each other column is a feature, but for those that a record has, such as `bid`.
-    id_column = table.find("ad") or table.require("id")
-    names = [name for name in table.data.column_names if name.lower() not in _RECORD_FIELDS | {"ad"}]
+    id_column = table.find(ad_column) or table.find("ad") or table.require("id")
+    names = [
+        name for name in table.data.column_names if name.lower() not in _RECORD_FIELDS and name != id_column
+    ]
     names = [name for name in names if not name.startswith(("unnamed ", "__index_level_"))]
     nested = table.find("features")
     for number, (ad, row) in enumerate(

@@ -44,8 +44,9 @@ def command(
 ) -> None:
     """Measure a model on the clicks that its training held out, and on any newer ones."""
     from mirach.index import Index
+    from mirach_model.bundle import load_model
     from mirach_model.evaluation.report import page
-    from mirach_model.evaluation.run import evaluate
+    from mirach_model.evaluation.run import evaluate, provenance
     from mirach_model.evaluation.table import lines
 
     if report and not (report.suffix.lower() in (".html", ".htm") and report.parent.is_dir()):
@@ -53,7 +54,7 @@ def command(
     problems = Problems()
     result = evaluate(
         model,
-        read_logs(problems=problems, **files),
+        read_logs(problems=problems, ad_column=provenance(load_model(model)).recipe.ad_column, **files),
         lambda dim: Index(dim, backend=backend),
         against=against,
         dot_product=dot_product,

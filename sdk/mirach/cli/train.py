@@ -109,7 +109,7 @@ def command(
 
     settings = Settings(**{key: options.pop(key) for key in Settings.__struct_fields__ if key in options})
     problems = Problems()
-    logs = read_logs(events, ads, profiles, delivery, problems)
+    logs = read_logs(events, ads, profiles, delivery, problems, options["ad_column"])
     if definitions:
         configs, faults = chosen_configs(definitions, None, (), lambda: None)
         if faults:
