@@ -10,6 +10,7 @@ import torch
 from msgspec.structs import replace
 
 from benchmarks.model.ranker import Ranker
+from benchmarks.model.truth import BANDS, next_click_chances
 from benchmarks.report import Report
 from mirach import Index
 from mirach.demo.audience import simulate
@@ -73,20 +74,27 @@ def movielens(report: Report, smoke: bool, seeds: Sequence[int]) -> str:
 
 def several_interests(report: Report, smoke: bool, seeds: Sequence[int]) -> str:
     sizes = (1000, 10, 100, 10_000) if smoke else (100_000, 500, 10_000, 2_200_000)
-    (recipe, settings), results = INTERESTS, []
+    (recipe, settings), results, chances = INTERESTS, [], []
     report.section(
         f"Synthetic: {sizes[0]:,} ads, users with 2 to 5 interests, newest clicks held out; {_over(seeds)}"
     )
     for seed in seeds:
         log = simulate(*sizes, seed)
         logs, own = Logs(log.clicks(), log.ads, log.profiles), replace(settings, seed=seed)
-        results.append(
-            _trained(logs, Dataset(logs, recipe), replace(own, epochs=1) if smoke else own, peer=True)[0]
-        )
+        data, own = Dataset(logs, recipe), replace(own, epochs=1) if smoke else own
+        result, towers = _trained(logs, data, own, peer=True)
+        results.append(result)
+        chances.append(next_click_chances(towers, data, log))
     (ours_10, ours_100), (dot_10, dot_100), _ = _table(report, results)
     report.note("Recall@10, above the dot product's", f"{ours_10 / max(dot_10, 1e-9) - 1:.1%}")
     report.at_least("Recall@100, above the dot product's", 100 * (ours_100 / dot_100 - 1), 20, "%")
     _fidelity(report, results)
+    ratios = (
+        f"{name} {ours / true:.2f}"
+        for name, ours, true in zip(BANDS, *np.sum(chances, 0), strict=True)
+        if true
+    )
+    report.note("p over the true chance, by rank", "; ".join(ratios))
     return f"{ours_100 / dot_100 - 1:+.0%} recall@100 on synthetic interests"
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 
+from benchmarks.model.truth import next_click_chances
 from mirach import Index
 from mirach.demo.audience import DAYS, START_S, simulate
 from mirach_features import MemoryStore
@@ -16,8 +17,9 @@ from mirach_model.towers.gate import Experts, relevance
 from mirach_model.towers.network import Network
 from mirach_model.training import optimiser
 from mirach_model.training.objective import Objective
+from mirach_model.training.pairs import held_out_pairs
 from mirach_model.training.processes import Team
-from mirach_model.training.run import train
+from mirach_model.training.run import fit, train
 from mirach_model.training.sampling import Sampler
 from mirach_protocol.errors import InvalidInput
 from tests.model.bundles import ADS, LOGS
@@ -75,6 +77,81 @@ def test_a_stranger_gets_ads_that_do_well(trained):
         assert clicked[best].mean() > 1.2 * clicked.mean() and 0.2 < chances.mean() / clicked.mean() < 3
     else:
         assert best[clicked].mean() > 0.25 and 0.3 < chances.sum() < 3
+
+
+def test_the_synthetic_logs_true_chances_match_its_clicks():
+    log = simulate(12, 6, 1, 400_000, seed=0)
+    ads = log.clicks()["ad"][log.clicks()["time"] > START_S + 0.95 * DAYS * 86_400]
+    assert np.bincount(ads, minlength=12) / len(ads) == pytest.approx(log.next_click(0), abs=0.025)
+
+
+def test_clicks_alone_do_not_overstate_poor_ads(tmp_path):
+    data = Dataset(Logs(AUDIENCE.clicks(), AUDIENCE.ads, AUDIENCE.profiles), RECIPE)
+    towers = fit(data, SETTINGS, tmp_path / "model", Team(torch.device("cpu")))
+    predicted, true = next_click_chances(towers, data, AUDIENCE)
+    assert predicted[:2].sum() / true[:2].sum() == pytest.approx(1, abs=0.15)
+    assert predicted[2] / true[2] == pytest.approx(1, abs=0.3)
+
+
+def test_what_a_user_already_has_is_no_rival_in_calibration():
+    steps = np.arange(400)
+    data = Dataset(Logs({"user": steps * 0, "time": steps, "ad": steps}), Recipe(repeats=False))
+    objective = Objective(Network(data.sizes(TINY), 0), data, TINY, torch.device("cpu")).eval()
+    pairs = held_out_pairs(objective, data, torch.Generator().manual_seed(0))
+    rivals = pairs.labels == 0
+    assert rivals.sum() > 20 and (pairs.ads > data.targets[pairs.examples])[rivals].all()
+
+
+def coming_and_going(tells):
+    """Each ad suits one surface. Its features do not say which, and its delivery does if it `tells`."""
+    draw, steps = np.random.default_rng(0), np.arange(8000)
+    ads, is_video, suits_video = (
+        steps // 400 * 10 + draw.integers(20, size=8000),
+        steps % 2,
+        draw.random(210) < 0.5,
+    )
+    events = {"user": draw.integers(200, size=8000), "time": steps, "ad": ads, "surface": is_video}
+    events["clicked"] = draw.random(8000) < np.where(suits_video[ads] == is_video, 0.4, 0.05)
+    rates = (
+        np.where(suits_video if tells else draw.permutation(suits_video), 0.04, 0.005)
+        + draw.random(210) / 100
+    )
+    return Logs(
+        events, delivery={"ad": range(210), "time": [0] * 210, "on_video": rates, "on_feed": 0.055 - rates}
+    )
+
+
+@pytest.mark.parametrize("tells", [True, False])
+def test_delivery_moves_an_ad_towards_those_it_does_well_with(tmp_path, tells):
+    logs, settings = coming_and_going(tells), replace(SETTINGS, dim=8, hidden=16, interests=1, epochs=5)
+    train(logs, tmp_path / "m", Recipe(history=2, validation_share=0.4), settings, device="cpu")
+    index = Index(model=tmp_path / "m")
+    index.apply({"id": ad, "targeting": "true", "features": {}} for ad in (1001, 1002))
+    for ad, video, feed in [(1001, 0.01, 0.045), (1002, 0.045, 0.01)]:
+        index.apply([{"type": "delivery", "id": ad, "context": {"on_video": video, "on_feed": feed}}])
+    feed, video = (index.search({"k": 2, "user": {"features": {"surface": each}}}) for each in (0, 1))
+    assert index.model.is_steered == tells
+    if tells:
+        assert (feed.ids, video.ids) == ([1001, 1002], [1002, 1001])
+        assert all(best > 3 * worst for best, worst in (feed.scores, video.scores))
+        worst, *_, best = evaluate(
+            tmp_path / "m", logs, engine, dot_product=False, most_requests=9
+        ).calibration.bands
+        assert best.clicks / best.offers > 3 * worst.clicks / worst.offers
+
+
+def test_a_context_of_small_rates_moves_the_bias(tmp_path):
+    logs = coming_and_going(True)
+    rates = logs.delivery["on_video"]
+    clicked = np.random.default_rng(1).random(8000) < 10 * rates[logs.events["ad"]]
+    logs = logs._replace(events=logs.events | {"clicked": clicked})
+    train(
+        logs, tmp_path / "m", Recipe(history=2, validation_share=0.2), replace(TINY, epochs=1), device="cpu"
+    )
+    model = load_model(tmp_path / "m")
+    contexts = [{"on_video": rate, "on_feed": 0.055 - rate} for rate in (0.01, 0.045)]
+    _, (low, high) = model.encode_ads(model.read_ads([999] * 2, [{}] * 2), contexts)
+    assert high - low == pytest.approx(2, abs=0.5)  # the logits of 45% and 10%
 
 
 def test_training_scores_as_the_engine_does():

@@ -52,6 +52,7 @@ class Model:
             if key not in _LOOKED_UP:
                 weights.data = weights.data.double()
         self._network, self._scale = network, float(network.calibration.log_scale.exp())
+        self.is_steered = bool(network.calibration.steering.any())  # whether delivery moves vectors too
 
     def prepare_ads(self) -> None:
         """Loads the text encoder now, if there is one. Otherwise the first ad with text does."""
@@ -83,8 +84,10 @@ class Model:
         if not (isinstance(contexts, np.ndarray) and contexts.ndim == 2):
             contexts = context_matrix(list(contexts), self.description.context)
         calibration, own = self._network.calibration, torch.from_numpy(content[:, -1].astype(np.float64))
-        biases = calibration.forward(own, calibration.inputs(torch.from_numpy(contexts)))
-        return content[:, :-1].copy(), biases.float().numpy()
+        inputs, vectors = calibration.inputs(torch.from_numpy(contexts)), content[:, :-1].copy()
+        if self.is_steered:
+            vectors += calibration.shifts(inputs).float().numpy()
+        return vectors, calibration.forward(own, inputs).float().numpy()
 
     def encode_users(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Values, keys and biases. It sets torch to one thread, as idle ones spin beside the engine."""

@@ -26,8 +26,8 @@ def find_outcome(table: Table, recipe: Recipe) -> tuple[str | None, bool]:
     actions = [name for name, values in columns.items() if clicks & set(map(_folded, values))]
     for name in filter(None, map(table.find, _USUAL_NAMES)):
         return name, name not in actions
-    if name := table.find("action"):
-        return name, False
+    if action := table.find("action"):
+        return action, False
     answers = [
         name
         for name, values in columns.items()

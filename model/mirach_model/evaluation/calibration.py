@@ -36,7 +36,7 @@ def on_impressions(towers: Towers, requests: Requests, part: int) -> Calibration
         evenly(np.flatnonzero(history.examples.parts == part), _MOST_IMPRESSIONS)
     )
     ads = history.catalogue.keys.searchsorted(history.events.ads[examples.rows])
-    vectors, biases = towers.vectors[ads], towers.biases(ads, history.events.times_us[examples.rows])
+    vectors, biases = towers.ads_at(ads, history.events.times_us[examples.rows])
     logits = relevance(
         towers.experts(examples.rows), *(torch.from_numpy(each[:, None]) for each in (vectors, biases))
     )

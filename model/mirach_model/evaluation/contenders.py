@@ -16,10 +16,10 @@ _ADS_A_PASS = 16_384
 
 
 class Contender(Protocol):
-    vectors: np.ndarray  # for each ad of the history's catalogue
     bids: np.ndarray | None  # if ads are ranked by eCPM
 
-    def biases(self, ads: np.ndarray, times_us: np.ndarray) -> np.ndarray: ...
+    def ads_at(self, ads: np.ndarray, times_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Vectors and biases, for places in the history's catalogue."""
 
     def experts(self, rows: np.ndarray) -> Experts: ...
 
@@ -45,12 +45,11 @@ class Towers:
                 raise InvalidInput(f"ad {ad}: {error}") from None
         parts = [slice(start, start + _ADS_A_PASS) for start in range(0, len(ids), _ADS_A_PASS)]
         self._content = np.vstack([model.read_ads(ids[part], features[part]) for part in parts])
-        self.vectors = model.encode_ads(self._content, [None] * len(ids))[0]
         self.bids = exposures[1:] + 1 if history.has_impressions else None
 
-    def biases(self, ads: np.ndarray, times_us: np.ndarray) -> np.ndarray:
+    def ads_at(self, ads: np.ndarray, times_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         contexts = self._history.delivery.at(self._history.catalogue.keys[ads], times_us)
-        return self._model.encode_ads(self._content[ads], contexts[:, self._columns])[1]
+        return self._model.encode_ads(self._content[ads], contexts[:, self._columns])
 
     def experts(self, rows: np.ndarray) -> Experts:
         return experts_at(self._model, self._history, rows)
@@ -65,12 +64,12 @@ class Popularity:
         events, self._ids, self._window_us = history.events, history.catalogue.keys, window_s * 10**6
         self._clicks = Timeline(events.ads[events.is_click], events.known_us[events.is_click])
         self._ever_us = int(events.times_us.min())
-        self.vectors = np.zeros((len(self._ids), 1), np.float32)
 
-    def biases(self, ads: np.ndarray, times_us: np.ndarray) -> np.ndarray:
+    def ads_at(self, ads: np.ndarray, times_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = (times_us, times_us - self._window_us, np.full_like(times_us, self._ever_us))
         now, then, first = (self._clicks.before(self._ids[ads], each) for each in starts)
-        return np.log1p(now - then + (now - first) / (now - first + 100)).astype(np.float32)
+        biases = np.log1p(now - then + (now - first) / (now - first + 100))
+        return np.zeros((len(ads), 1), np.float32), biases.astype(np.float32)
 
     def experts(self, rows: np.ndarray) -> Experts:
         return Experts(torch.zeros(len(rows), 1, 1), torch.zeros(len(rows), 1, 1), torch.zeros(len(rows), 1))

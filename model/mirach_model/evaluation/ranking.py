@@ -42,26 +42,21 @@ class Ranking(NamedTuple):
 
 
 def rank(contender: Contender, requests: Requests, open_engine: OpenEngine, floats: bool = False) -> Ranking:
-    ids, vectors, experts = (
-        requests.history.catalogue.keys,
-        contender.vectors,
-        contender.experts(requests.rows),
-    )
-    engine, compared = (
-        open_engine(vectors.shape[1]),
-        evenly(np.arange(len(requests)), _FLOAT_REQUESTS * floats),
-    )
+    ids, experts = requests.history.catalogue.keys, contender.experts(requests.rows)
+    engine = open_engine(experts.values.shape[2])
+    compared = evenly(np.arange(len(requests)), _FLOAT_REQUESTS * floats)
     columns = {
         "id": ids,
         "targeting": pa.repeat("true", len(ids)),
-        "embedding": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
         "bid": np.ones(len(ids)) if contender.bids is None else contender.bids,
     }
     values, keys, gate_biases = (each.numpy() for each in experts)
     replies: list[Reply] = []
     kept = []
-    for group, biases in snapshots(contender, requests):
-        if rejected := engine.apply_table(pa.table(columns | {"bias": biases})).rejected:
+    for group, vectors, biases in snapshots(contender, requests):
+        embeddings = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        table = pa.table(columns | {"embedding": embeddings, "bias": biases})
+        if rejected := engine.apply_table(table).rejected:
             raise RuntimeError(f"the engine refused ad {ids[rejected[0].position]}: {rejected[0].reason}")
         replies += engine.search_many(
             {
@@ -73,7 +68,7 @@ def rank(contender: Contender, requests: Requests, open_engine: OpenEngine, floa
             for at in group
         )
         for at in np.intersect1d(group, compared):
-            scores = _float_scores(experts.take(torch.tensor([at])), contender, biases)
+            scores = _float_scores(experts.take(torch.tensor([at])), vectors, biases, contender.bids)
             scores[ids.searchsorted(requests.excluded[at])] = -np.inf
             if served := replies[at].ids:  # an ad that ties with the last of the float list is as good as it
                 last = np.partition(scores, -len(served))[-len(served)]
@@ -82,16 +77,16 @@ def rank(contender: Contender, requests: Requests, open_engine: OpenEngine, floa
     return Ranking(replies, np.array([top.index(ad) + 1 if ad in top else np.inf for ad, top in found]), kept)
 
 
-def snapshots(contender: Contender, requests: Requests) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Runs of requests, each with every ad's bias as it stood before the first of them."""
-    ads = np.arange(len(contender.vectors))
+def snapshots(contender: Contender, requests: Requests) -> Iterator[tuple[np.ndarray, ...]]:
+    """Runs of requests, each with every ad's vector and bias as they stood before the first of them."""
+    ads = np.arange(len(requests.history.catalogue.keys))
     for group in np.array_split(np.arange(len(requests)), min(_RELOADED_ADS // len(ads) + 1, len(requests))):
-        yield group, contender.biases(ads, requests.times_us[group[:1]])
+        yield group, *contender.ads_at(ads, requests.times_us[group[:1]])
 
 
-def _float_scores(experts: Experts, contender: Contender, biases: np.ndarray) -> np.ndarray:
-    parts = zip(
-        *(torch.from_numpy(each).split(_FLOAT_ADS) for each in (contender.vectors, biases)), strict=True
-    )
+def _float_scores(
+    experts: Experts, vectors: np.ndarray, biases: np.ndarray, bids: np.ndarray | None
+) -> np.ndarray:
+    parts = zip(*(torch.from_numpy(each).split(_FLOAT_ADS) for each in (vectors, biases)), strict=True)
     scores = torch.cat([relevance(experts, *part)[0] for part in parts]).double()
-    return scores.numpy() if contender.bids is None else scores.sigmoid().numpy() * contender.bids
+    return scores.numpy() if bids is None else scores.sigmoid().numpy() * bids

@@ -109,8 +109,8 @@ def evaluate(
     window = _best_window(history, open_engine)
     popular = rank(Popularity(history, _POPULARITY_WINDOWS_S[window]), requests, open_engine)
 
-    clicked = torch.from_numpy(towers.vectors[history.catalogue.keys.searchsorted(requests.ads), None])
-    use = gates(towers.experts(requests.rows), clicked).mean((0, 2)).tolist()
+    clicked, _ = towers.ads_at(history.catalogue.keys.searchsorted(requests.ads), requests.times_us)
+    use = gates(towers.experts(requests.rows), torch.from_numpy(clicked[:, None])).mean((0, 2)).tolist()
     return Evaluation(
         FORMAT,
         len(requests),

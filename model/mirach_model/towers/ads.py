@@ -1,4 +1,4 @@
-"""The ad tower. Content and id make the vector, and delivery moves the bias."""
+"""The ad tower. Content and id make the vector, and delivery moves it and the bias."""
 
 import torch
 from torch import Tensor
@@ -49,22 +49,27 @@ class AdHead(Layer):
 class Calibration(Layer):
     """Turns relevance into the logit of a click: a scale, an offset, and what delivery adds to it."""
 
-    def __init__(self, contexts: int) -> None:
+    def __init__(self, contexts: int, dim: int) -> None:
         super().__init__()
         self.log_scale = self.weights(1)
         self.direct, self.hidden = Linear(2 * contexts, 1, 0.0), Linear(2 * contexts, 8)
         self.out = Linear(8, 1, 0.1)
-        for name, start in (("lows", -100.0), ("highs", 100.0), ("means", 0.0)):
+        self.steering = self.weights(contexts, dim)
+        for name, start in (("lows", -100.0), ("highs", 100.0), ("means", 0.0), ("spreads", 1.0)):
             self.register_buffer(name, torch.full((contexts,), start))
 
     def inputs(self, contexts: Tensor) -> Tensor:
         """Values are held to the range seen in training, so that a wild count cannot lift an ad far."""
-        levels = compressed(contexts).clamp(self.lows, self.highs) - self.means
+        levels = (compressed(contexts).clamp(self.lows, self.highs) - self.means) / self.spreads
         return torch.cat([levels.nan_to_num(), (~levels.isnan()).to(levels.dtype)], 1)
+
+    def shifts(self, inputs: Tensor) -> Tensor:
+        """What delivery adds to each ad's vector."""
+        return inputs[..., : len(self.steering)] @ self.steering
 
     def forward(self, relevance: Tensor, inputs: Tensor) -> Tensor:
         shift = self.direct(inputs) + self.out(self.hidden(inputs).tanh())
-        return self.log_scale.exp() * relevance + shift[:, 0]
+        return self.log_scale.exp() * relevance + shift[..., 0]
 
 
 def compressed(numbers: Tensor) -> Tensor:

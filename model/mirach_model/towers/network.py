@@ -15,7 +15,7 @@ class Network(Layer):
         self.ads, self.users, self.calibration = (
             AdTower(sizes),
             UserTowers(sizes),
-            Calibration(sizes.contexts),
+            Calibration(sizes.contexts, sizes.dim),
         )
         if seed is not None:
             self.initialise(torch.Generator().manual_seed(seed))

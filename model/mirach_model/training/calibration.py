@@ -4,104 +4,70 @@ It uses examples that the towers did not. Every ad here has the context that it 
 which a batch of shared negatives could not give.
 """
 
-from typing import NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from mirach_model.data.dataset import Dataset
-from mirach_model.data.examples import VALIDATION
+from mirach_model.data.delivery import LoggedDelivery
 from mirach_model.towers.ads import Calibration, compressed
-from mirach_model.towers.gate import relevance
 from mirach_model.training.objective import Objective
-from mirach_model.training.sampling import Sampler
+from mirach_model.training.pairs import Pairs, held_out_pairs
+from mirach_model.training.steering import Steering
 
-_PAIRS = 120_000
-_MANY_CLICKS = 200
-_CANDIDATES, _RIVALS = 4096, 32  # scored and kept for each click, where there are no impressions
+_MANY_CLICKS, _SERVED = 200, 100
 _CAUTION = 2.0  # the precision of a prior at zero, on each weight that reads the context
-
-
-class _Pairs(NamedTuple):
-    examples: Tensor
-    ads: Tensor
-    scores: Tensor
-    labels: Tensor
-    weights: Tensor
+_VIEWS = torch.tensor([0.5, 0.2, 0.3])  # a team may send every number, some, or none: the weight of each
 
 
 def calibrate(objective: Objective, data: Dataset, seed: int) -> None:
     generator = torch.Generator().manual_seed(seed)
-    pairs = _pairs(objective, data, generator)
-    if not data.has_impressions and pairs.labels.sum() >= _MANY_CLICKS:
-        # One line cannot fit both the best ads and the hopeless ones, and only the best are served.
-        is_likely = pairs.scores >= pairs.scores[pairs.labels > 0].quantile(0.4)
-        pairs = _Pairs(*(each[is_likely] for each in pairs))
+    pairs = held_out_pairs(objective, data, generator)
     ads, rows = data.catalogue.keys[pairs.ads.numpy() - 1], data.examples.rows[pairs.examples.numpy()]
     contexts = torch.from_numpy(data.delivery.at(ads, data.events.times_us[rows])).float()
-    head = objective.network.cpu().calibration
+    head = objective.network.calibration.cpu()
+    _measure(head, contexts)
+    is_sent = torch.rand(len(data.targets), contexts.shape[1], generator=generator)[pairs.examples] < 0.5
+    views = [contexts, contexts.where(is_sent, torch.nan), contexts * torch.nan]
+    inputs = torch.stack([head.inputs(view) for view in views], 1)
+    scores, labels = (each[:, None].expand(-1, len(views)) for each in (pairs.scores, pairs.labels))
+    pairs = pairs._replace(scores=scores, labels=labels, weights=pairs.weights[:, None] * _VIEWS)
+    _fit(head, inputs, pairs)
+    # Counted totals say how well an ad does, and not with whom.
+    if isinstance(data.delivery, LoggedDelivery):
+        steering = Steering(objective, data, pairs, inputs)
+        if steering.fit(generator):
+            pairs = pairs._replace(scores=steering.scores())
+            _fit(head, inputs, pairs)
+    if not data.has_impressions:
+        _level(head, inputs, pairs)
+    objective.network.cpu()
+
+
+def _measure(head: Calibration, contexts: Tensor) -> None:
     levels = compressed(contexts)
     head.lows[:], head.highs[:] = levels.nan_to_num(100).amin(0), levels.nan_to_num(-100).amax(0)
     head.means[:] = levels.nanmean(0).nan_to_num()
-    # A team may send every number, some, or none, so each example is fitted in those three ways.
-    is_sent = torch.rand(len(data.targets), contexts.shape[1], generator=generator)[pairs.examples] < 0.5
-    views = [contexts, contexts.where(is_sent, torch.nan), contexts * torch.nan]
-    shares = torch.tensor([0.5, 0.2, 0.3]).repeat_interleave(len(contexts))
-    inputs = torch.cat([head.inputs(view) for view in views])
-    _fit(head, inputs, pairs.scores.repeat(3), pairs.labels.repeat(3), pairs.weights.repeat(3) * shares)
+    # A click rate varies by hundredths, and the prior would keep its weight from ever making up for that.
+    spreads = (levels - head.means).square().nanmean(0).sqrt()
+    is_rate = (contexts.nan_to_num().frac() != 0).any(0) & (spreads > 1e-4 * (head.means.abs() + 0.01))
+    head.spreads[:] = spreads.clamp(max=1).where(is_rate, 1)
 
 
-@torch.no_grad()
-def _pairs(objective: Objective, data: Dataset, generator: torch.Generator) -> _Pairs:
-    """Impressions with their labels; or else each click, with a weighted sample of its rivals."""
-    is_held = data.examples.parts == VALIDATION
-    count, device = 0 if data.has_impressions else _RIVALS, objective.offset.device
-    kept, scale = [], np.ones(len(is_held), np.float32)
-    for chosen in (is_held & data.examples.clicked, is_held & ~data.examples.clicked):
-        step = int(chosen.sum()) * (count + 1) // _PAIRS + 1
-        kept.append(np.flatnonzero(chosen)[::step])
-        scale[kept[-1]] = chosen.sum() / max(len(kept[-1]), 1)
-    clicked, weights = (
-        torch.from_numpy(data.examples.clicked),
-        torch.from_numpy(data.examples.weights * scale),
-    )
-    # Ads that training never saw are rivals too, or a click on one would seem to have had no competition.
-    sampler, parts = Sampler(np.append(0, data.exposures[1:] + 1)), []
-    for examples in torch.from_numpy(np.concatenate(kept)).split(32 if count else 1024):
-        users, targets, size = data.users.take(examples, device), data.targets[examples], len(examples)
-        others = sampler.negatives(_CANDIDATES if count else 0, generator)
-        experts, vectors, biases = objective.encode(users, torch.cat([targets, others.rows]).to(device))
-        own = relevance(experts, vectors[:size, None], biases[:size, None])[:, 0].cpu()
-        parts.append(_Pairs(examples, targets, own, clicked[examples].float(), weights[examples]))
-
-        # A few ads hold most of a user's probability, so rivals are kept mostly by their scores.
-        scores = relevance(experts, vectors[size:], biases[size:]).cpu()
-        shares = 0.75 * (scores + others.corrections).softmax(1) + 0.25 * others.corrections.softmax(0)
-        chances = (count * shares).clamp(max=1)
-        is_rival = ~objective.ruled_out(users, targets.to(device), others.rows.to(device)).cpu()
-        is_rival &= torch.rand(chances.shape, generator=generator) < chances
-        at, rivals = is_rival.nonzero().T
-        stands_for = others.corrections.exp()[rivals] / chances[is_rival] * weights[examples[at]]
-        parts.append(
-            _Pairs(examples[at], others.rows[rivals], scores[is_rival], torch.zeros(len(at)), stands_for)
-        )
-    return _Pairs(*map(torch.cat, zip(*parts, strict=True)))
-
-
-def _fit(head: Calibration, inputs: Tensor, scores: Tensor, labels: Tensor, weights: Tensor) -> None:
-    clicks, centre = (labels * weights).sum(), (scores * labels * weights).sum() / (labels * weights).sum()
-    scores = scores - centre
+def _fit(head: Calibration, inputs: Tensor, pairs: Pairs) -> None:
+    clicked = pairs.labels * pairs.weights
+    clicks, centre = clicked.sum(), (pairs.scores * clicked).sum() / clicked.sum()
+    scores = pairs.scores - centre
     with torch.no_grad():
-        head.direct.bias[:] = (clicks / (weights * scores.exp()).sum()).log()
+        head.direct.bias[:] = (clicks / (pairs.weights * scores.exp()).sum()).log()
     cautious = (head.log_scale, head.direct.weight, head.hidden.weight, head.out.weight)
-    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=40, line_search_fn="strong_wolfe")
+    fitted = [each for each in head.parameters() if each is not head.steering]
+    optimiser = torch.optim.LBFGS(fitted, max_iter=40, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
         misfit = functional.binary_cross_entropy_with_logits(
-            head(scores, inputs), labels, weights, reduction="sum"
+            head(scores, inputs), pairs.labels, pairs.weights, reduction="sum"
         )
         total = (misfit + _CAUTION / 2 * sum(each.square().sum() for each in cautious)) / clicks
         total.backward()
@@ -110,3 +76,18 @@ def _fit(head: Calibration, inputs: Tensor, scores: Tensor, labels: Tensor, weig
     optimiser.step(loss)
     with torch.no_grad():
         head.direct.bias -= head.log_scale.exp() * centre
+
+
+@torch.no_grad()
+def _level(head: Calibration, inputs: Tensor, pairs: Pairs) -> None:
+    """One line through all the ads misses the best a little, and they are served. This shifts it to them.
+
+    A shift leaves the odds of good ads against poor ones alone, which a fit on the best would flatten.
+    """
+    logits, order = head(pairs.scores, inputs).sort(0, descending=True)
+    weights, labels = (pairs.weights / _VIEWS).gather(0, order), pairs.labels.gather(0, order)
+    weights = weights * (weights.cumsum(0) <= _SERVED * (weights * labels).sum(0))
+    if (labels * (weights > 0)).sum(0).min() >= _MANY_CLICKS:
+        with_all, _, with_none = ((weights * labels).sum(0) / (weights * logits.sigmoid()).sum(0)).log()
+        head.direct.bias += with_none
+        head.direct.weight[0, len(head.means) :] += (with_all - with_none) / len(head.means)

@@ -13,7 +13,7 @@ from mirach_model.settings import Settings
 from mirach_protocol.errors import InvalidInput
 
 _KIND, _PROGRESS, _STATE = "checkpoint", "progress.json", "state.safetensors"
-_LAYOUT = 2  # of the state
+_LAYOUT = 3  # of the state
 
 
 class Epoch(msgspec.Struct):

@@ -122,6 +122,13 @@ def command(
         raise click.ClickException(f"{out}: {error}") from None
     if is_writer:
         model = load_model(out)
+        if delivery:
+            moved = (
+                "an ad's vector and bias"
+                if model.is_steered
+                else "only an ad's bias: moving its vector did not help"
+            )
+            say(f"Delivery moves {moved}.")
         click.echo(
             f"wrote {model.name} to {out}: {len(model.experts)} experts, for an index with dim: {model.dim}"
         )

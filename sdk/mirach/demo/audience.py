@@ -5,6 +5,7 @@ ten) and, with noise, its style. A user has two to five topics, which depend a l
 a separate taste in style for each. Half of what they are shown is from those topics, the rest anything.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ class Audience(NamedTuple):
     ads: dict[int, dict[str, Any]]  # features by id
     topics: np.ndarray  # each ad's true one
     interests: list[list[int]]  # each user's topics
+    next_click: Callable[
+        [int], np.ndarray
+    ]  # each ad's true chance of being a user's next, once all have started
 
     def clicks(self) -> dict[str, Any]:
         return {
@@ -53,15 +57,26 @@ def simulate(ads: int, topics: int, users: int, impressions: int, seed: int) -> 
     low, high = np.where(is_aimed, bounds[aimed], 0), np.where(is_aimed, bounds[aimed + 1], spent[-1])
     ad = np.minimum(spent.searchsorted(draw.uniform(low, high), "right") - 1, ads - 1)
 
-    matches = (interests[user] == topic_of[ad, None]) & (np.arange(_MOST_INTERESTS) < counts[user, None])
-    liking = (tastes[user, matches.argmax(1)] * styles[ad]).sum(1)
-    logits = qualities[ad] + np.where(matches.any(1), liking - 2, -4.5)
+    def matches(user: np.ndarray, ad: np.ndarray) -> np.ndarray:
+        return (interests[user] == topic_of[ad, None]) & (np.arange(_MOST_INTERESTS) < counts[user, None])
+
+    def logits(user: np.ndarray, ad: np.ndarray) -> np.ndarray:
+        matched = matches(user, ad)
+        liking = (tastes[user, matched.argmax(1)] * styles[ad]).sum(1)
+        return qualities[ad] + np.where(matched.any(1), liking - 2, -4.5)
+
+    def next_click(user: int) -> np.ndarray:
+        pairs = np.full(ads, user), np.arange(ads)
+        aim = matches(*pairs).sum(1) / counts[user] / np.diff(bounds)[topic_of]
+        chances = np.diff(spent) * (aim + 1 / spent[-1]) / (1 + np.exp(-logits(*pairs)))
+        return chances / chances.sum()
+
     events = {
         "user": user,
         "time": START_S + (moment * DAYS * 86_400).astype(np.int64),
         "ad": ad,
         "surface": np.array(SURFACES)[draw.integers(len(SURFACES), size=impressions)],
-        "clicked": draw.logistic(size=impressions) < logits,
+        "clicked": draw.logistic(size=impressions) < logits(user, ad),
     }
     labels = np.where(draw.random(ads) < 0.9, topic_of, draw.integers(topics, size=ads))
     looks = (styles + draw.normal(0, 0.5, styles.shape)).round(2).tolist()
@@ -71,4 +86,5 @@ def simulate(ads: int, topics: int, users: int, impressions: int, seed: int) -> 
         {at: {"topic_id": label, "style": looks[at]} for at, label in enumerate(labels.tolist())},
         topic_of,
         [each[:count] for each, count in zip(interests.tolist(), counts, strict=True)],
+        next_click,
     )
