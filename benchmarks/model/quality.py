@@ -25,7 +25,7 @@ from mirach_model.training.processes import Team
 from mirach_model.training.run import fit
 from tests.services.movielens import movielens_wheel
 
-FILMS = Recipe(split="last", repeats=False), Settings(interests=2, epochs=6)
+FILMS = Recipe(split="last", repeats=False), Settings(interests=2, weight_decay=0.3)
 INTERESTS = Recipe(history=24), Settings(dim=32, hidden=64, dropout=0.05, negatives=512, epochs=4, patience=1)
 _RANKER_FLOPS, _RANKER_EPOCHS = 300, 8
 
