@@ -55,9 +55,9 @@ def test_concurrent_requests_share_a_pass_and_bad_ones_fail_alone(held):
 
 
 def test_expired_work_is_dropped(held):
-    assert held.search.future(DATA, timeout=0.2).code() is StatusCode.DEADLINE_EXCEEDED
+    assert held.search.future(DATA, timeout=2).code() is StatusCode.DEADLINE_EXCEEDED
     assert held.queued() == 1
-    time.sleep(0.1)
+    time.sleep(0.5)  # the server's deadline is later by the call's time in transit
     held.release()
     held.search(DATA)
     assert held.sizes == [1, 1]
@@ -90,9 +90,10 @@ def test_paths_fill_the_queue(held):
 def test_the_rest_of_an_expired_batch_is_dropped(cluster):
     held = Held(small_index())
     node = cluster.node(held.index).node
-    threading.Timer(0.3, held.release).start()
+    requests, deadline = [encode_request(with_paths(16))[0]] * 8, time.monotonic() + 1.5
+    threading.Timer(1.5, held.release).start()
     with pytest.raises(ServiceError, match="DEADLINE_EXCEEDED"):
-        node.search([encode_request(with_paths(16))[0]] * 8, time.monotonic() + 0.25)
+        node.search(requests, deadline)
     assert held.sizes == [2]
 
 
@@ -113,13 +114,13 @@ def test_each_wave_beyond_the_queue_is_shed_alike(held):
 
 
 def test_a_request_that_would_be_late_is_refused_at_once(held):
-    time.sleep(0.5)
+    time.sleep(2)
     held.release()
-    held.first.result()  # passes now seem to take half a second
+    held.first.result()  # passes now seem to take two seconds
     held.hold()
-    running = held.search.future(DATA, timeout=0.4)  # yet a lone request is always tried
+    running = held.search.future(DATA, timeout=1.8)  # yet a lone request is always tried
     wait_until(lambda: len(held.sizes) == 2)
-    late = held.search.future(DATA, timeout=0.4)
+    late = held.search.future(DATA, timeout=1.8)
     assert (late.code(), "too long for the deadline" in late.details()) == (
         StatusCode.RESOURCE_EXHAUSTED,
         True,

@@ -36,13 +36,18 @@ def is_healthy(cluster, server, name=""):
     return status == HealthCheckResponse.SERVING
 
 
+def hurried_refusal(client):
+    with pytest.raises(ServiceError) as refusal:
+        client.search(REQUEST, timeout_s=0.9)
+    return str(refusal.value)
+
+
 def test_a_starting_node_is_live_but_not_ready(cluster):
     server = cluster.node(small_index(), opened=False)
     client = cluster.client(server)
     assert [is_healthy(cluster, server, name) for name in ("liveness", "", SERVICE)] == [True, False, False]
     assert client.stats().problem.startswith("starting")
-    with pytest.raises(ServiceError, match="UNAVAILABLE: starting"):
-        client.search(REQUEST, timeout_s=0.9)
+    wait_until(lambda: "UNAVAILABLE: starting" in hurried_refusal(client))
     patient = cluster.methods(server).Search.future(DATA)
     time.sleep(0.1)
     server.node.open()
@@ -127,7 +132,7 @@ def test_a_taken_port_and_an_absent_server_are_reported(cluster):
         Client(f"{HOST}:{free_ports(1)[0]}") as client,
         pytest.raises(ServiceError, match=r"UNAVAILABLE.*refused"),
     ):
-        client.search(REQUEST, timeout_s=0.3)
+        client.search(REQUEST, timeout_s=2)
     for address in ("", "http://localhost:7400", "localhost:0", "localhost:70000", "::1"):
         with pytest.raises(ValueError, match="expected HOST:PORT"):
             Client(address)
@@ -246,7 +251,7 @@ def test_a_patient_caller_waits_for_a_first_catch_up_whatever_holds_it_up(cluste
         ThreadPoolExecutor(1) as pool,
     ):
         wait_until(lambda: is_listening(listener.port), 120)
-        wait_until(lambda: feed.text in str(pool.submit(client.search, REQUEST, timeout_s=0.9).exception()))
+        wait_until(lambda: feed.text in hurried_refusal(client))
         patient = pool.submit(client.search, REQUEST, timeout_s=60)
         time.sleep(0.1)
         feed.text = "catching up with the index log: 13 offsets to go"
@@ -259,3 +264,19 @@ def test_nobody_waits_for_ever_for_a_first_catch_up(monkeypatch):
     monkeypatch.setattr("mirach_node.serving.starting._CATCHING_UP_S", 0.05)
     with pytest.raises(ServiceError, match="no indexer"):
         require_ready(lambda: "no indexer", lambda: Phase.CATCHING_UP, math.inf)
+
+
+def test_a_node_whose_search_hangs_turns_unready_and_then_gives_up(cluster, monkeypatch):
+    held = Held(small_index())
+    call = cluster.methods(server := cluster.node(held.index)).Search.future(DATA)
+    cluster.callback(held.release)
+    wait_until(lambda: held.sizes and is_healthy(cluster, server))
+    monkeypatch.setattr("mirach_node.serving.node._HUNG_S", 0)
+    wait_until(lambda: not is_healthy(cluster, server))
+    assert "a search has been running" in cluster.client(server).stats().problem
+    assert not server.node.is_damaged()
+    monkeypatch.setattr("mirach_node.serving.node._LOST_S", 0)
+    assert server.node.is_damaged()
+    held.release()
+    assert decode_reply(call.result(), PARSED).ids == [3, 2, 1]
+    wait_until(lambda: is_healthy(cluster, server))

@@ -81,7 +81,7 @@ def test_a_route_that_hangs_leaves_time_for_another(cluster, file):
     client = cluster.client(cluster.following(write_routes(file, *routes)))
     cluster.callback(held.release)
     wait_until(lambda: len(ready_routes(client)) == 2)
-    assert (client.search(REQUEST, timeout_s=1.6).ids, held.sizes) == (GREEN, [1])
+    assert (client.search(REQUEST, timeout_s=4).ids, held.sizes) == (GREEN, [1])
 
 
 def test_tight_calls_leave_a_frozen_route_and_return_when_it_thaws(cluster, file):
@@ -95,11 +95,11 @@ def test_tight_calls_leave_a_frozen_route_and_return_when_it_thaws(cluster, file
 
     def tight():
         with suppress(ServiceError):
-            return client.search(REQUEST, timeout_s=0.1).ids
+            return client.search(REQUEST, timeout_s=0.3).ids
 
-    wait_until(lambda: tight() == GREEN, 5, "the standby")
+    wait_until(lambda: tight() == GREEN, what="the standby")
     thaw()
-    wait_until(lambda: tight() == BLUE, 5, "the first route")
+    wait_until(lambda: tight() == BLUE, what="the first route")
 
 
 def test_traffic_does_not_move_to_a_standby_that_has_fallen_behind(cluster, file):

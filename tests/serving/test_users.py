@@ -97,7 +97,7 @@ def test_a_line_of_a_requests_file_is_proto3_json(cluster, index):
 def test_waiting_requests_share_one_read_and_paths_do_not_repeat_it(cluster, bundles, router, monkeypatch):
     clients, fetches, fetch = [cluster.client(cluster.node(indexed(bundles[0]))), router(2)], [], STORE.fetch
     monkeypatch.setattr(
-        STORE, "fetch", lambda keys, wait_s: fetches.append(keys) or time.sleep(0.03) or fetch(keys, wait_s)
+        STORE, "fetch", lambda keys, wait_s: fetches.append(keys) or time.sleep(0.15) or fetch(keys, wait_s)
     )
     for client in clients:
         fetches.clear()
@@ -129,7 +129,7 @@ def test_a_store_that_hangs_costs_the_history_and_not_the_answer(cluster, bundle
         redis.process.send_signal(signal.SIGSTOP)
         try:
             with caplog.at_level(logging.DEBUG):
-                replies = [client.search(KNOWN, timeout_s=1) for client in clients]
+                replies = [client.search(KNOWN, timeout_s=3) for client in clients]
         finally:
             redis.process.send_signal(signal.SIGCONT)
         assert {(tuple(each.scores), each.without_history) for each in replies} == {

@@ -84,12 +84,12 @@ def test_concurrent_calls_end_as_the_highest_versions():
 
 
 def test_a_context_lasts_as_long_as_its_ad_and_without_one_as_long_as_a_delete():
-    index, final = (modelled(Plain(), deleteRetention=0.05) for _ in range(2))
+    index, final = (modelled(Plain(), deleteRetention=1) for _ in range(2))
+    final.apply([ad(1), ad(2), ad(3), delivery(1, 5), delivery(2, 4)])  # first, as it may compile kernels
     index.apply([delivery(1, 5, version=5), delivery(2, 5, version=5), delivery(3, 5, version=5), ad(3)])
     index.apply([ad(1), {"id": 3, "deleted": True}])
-    time.sleep(0.1)
+    time.sleep(1.1)
     assert index.apply([delivery(1, 4, version=4), delivery(2, 4, version=4), ad(2), ad(3)]).stale == 1
-    final.apply([ad(1), ad(2), ad(3), delivery(1, 5), delivery(2, 4)])
     assert observed(index) == observed(final)
 
 

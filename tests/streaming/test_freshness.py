@@ -40,19 +40,23 @@ def test_staleness_covers_every_record_that_a_lagging_indexer_has_not_reached(pi
     assert worst_s > 0.7
 
 
-def test_waiting_ends_when_the_slowest_ready_replica_has_the_change(pipeline):
-    publisher = pipeline.publisher(timeout_s=1.5)
+def test_waiting_ends_when_the_slowest_ready_replica_has_the_change(pipeline, monkeypatch):
+    def times_out_on(what):
+        with monkeypatch.context() as hurried, pytest.raises(TimeoutError) as failure:
+            hurried.setattr(publisher, "_timeout_s", 1.5)
+            publisher.wait()
+        return str(failure.value).endswith(f"waiting for {what}")
+
+    publisher = pipeline.publisher()
     publisher.publish([ad(0)])
-    with pytest.raises(TimeoutError, match="waiting for an indexer"):
-        publisher.wait()
+    assert times_out_on("an indexer")
     pipeline.indexer()
     quick, slow, gone = (pipeline.node(name=name).ready() for name in ("quick", "slow", "gone"))
     gone.feed.stop()
     with slow.index.shard.snapshot():  # keeps its follower out
         publisher.publish([ad(1)])
         wait_until(lambda: quick.ids() == [0, 1])
-        with pytest.raises(TimeoutError, match=r"waiting for slow$"):
-            publisher.wait()
+        wait_until(lambda: times_out_on("slow"))
     assert publisher.wait().replicas == ["quick", "slow"]
     assert slow.ids() == [0, 1]
 

@@ -100,13 +100,13 @@ def test_a_delete_is_forgotten_after_its_retention_and_so_is_a_snapshot_from_bef
 
 
 def test_time_spent_in_a_backlog_does_not_count_against_a_delete(new_pipeline):
-    pipeline = new_pipeline(SPEC | {"deleteRetention": "2s"})
+    pipeline = new_pipeline(SPEC | {"deleteRetention": "6s"})
     stop = pipeline.indexer()
     pipeline.send({"id": 1, "version": 9, "deleted": True})
     pipeline.settle()
     stop()
     pipeline.send(*[{"id": 1, "version": 0, "deleted": True}] * 3000, ad(1, version=8))
-    time.sleep(2)
+    time.sleep(6)
     pipeline.indexer()
     pipeline.settle()
     assert pipeline.node().ready().ids() == []

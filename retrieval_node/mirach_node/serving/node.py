@@ -1,5 +1,6 @@
 """A shard behind the service."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ from mirach_protocol.wire.requests import read, read_explain
 
 _DAMAGED = "a write failed halfway, so the node must restart"
 _MAX_QUEUED_ASIDE = 16
+_HUNG_S, _LOST_S = 30, 120  # of one pass: until the node is not ready, and until it stops
 
 
 class Node:
@@ -48,6 +50,7 @@ class Node:
             Batcher(lambda works: [work() for work in works], 1, _MAX_QUEUED_ASIDE) for _ in range(2)
         )
         self._closed_because: str | None = LOADING
+        self._passes: dict[int, float] = {}  # by thread: when its pass began
         meters.queue_lengths[self] = lambda: self._searches.batcher.queued
         meters.readiness(self.problem)
         meters.gauge("mirach.ads", "{ad}", "Stored ads, serving or not", lambda: len(self.shard))
@@ -64,6 +67,8 @@ class Node:
         self._closed_because = "stopping"
 
     def problem(self) -> str | None:
+        if self._passes and (running_s := self._longest_pass_s()) > _HUNG_S:
+            return f"a search has been running for {running_s:.0f} s; its device may have hung"
         return self._closed_because or (self._feed.problem() if self._feed else None)
 
     def phase(self) -> Phase:
@@ -81,18 +86,25 @@ class Node:
         return self._searches.run(requests, deadline)
 
     def answer(self, requests: list[Asked]) -> list[Reply]:
+        self._passes[thread := threading.get_ident()] = time.monotonic()
         try:
             replies = self.shard.answer(requests)
         except ShardDamaged:
             self._closed_because = _DAMAGED
             raise ServiceError(StatusCode.UNAVAILABLE, _DAMAGED) from None
+        finally:
+            del self._passes[thread]
         # While these waited, the feed may have withdrawn and begun to apply old rows, as in a refill.
         if self._feed and (problem := self._feed.problem()):
             raise ServiceError(StatusCode.UNAVAILABLE, problem)
         return replies
 
     def is_damaged(self) -> bool:
-        return self._closed_because == _DAMAGED
+        return self._closed_because == _DAMAGED or self._longest_pass_s() > _LOST_S
+
+    def _longest_pass_s(self) -> float:
+        now = time.monotonic()
+        return now - min(self._passes.copy().values(), default=now)
 
     def explain(self, data: bytes, deadline: float) -> Explanation:
         require_ready(self.problem, self.phase, deadline)
