@@ -49,9 +49,9 @@ class Transactions:
                 "retry.backoff.ms": 5,  # a busy broker often has yet to finish the last transaction
             }
         )
-        producer.init_transactions(self._timeout_s)
         for topic in (self._topics.log, self._topics.rejected):
             producer.list_topics(topic, self._timeout_s)  # or its first message waits for a periodic look-up
+        producer.init_transactions(self._timeout_s)  # last: unconnected, it would retry after half a second
         return producer
 
     def _finish(self, offsets: list[TopicPartition], proof: Any) -> None:
