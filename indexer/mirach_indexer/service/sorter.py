@@ -79,7 +79,7 @@ class Sorter:
             )
             commit_at_s = time.monotonic()
             while not self._stopping.is_set():
-                for message in reader.read(_BATCH, 0.001 if self._clock.is_awaited else 0.02):
+                for message in reader.read(_BATCH, 0.001 if self._clock.is_awaited and owned else 0.02):
                     self._copy(message)
                 reader.forget(reader.positions.keys() - owned)  # a batch may straddle a rebalance
                 self._beat(reader)
