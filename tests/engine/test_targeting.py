@@ -87,6 +87,17 @@ def test_shapes_that_other_matchers_expand_or_refuse(new_index):
     assert served(index, interest=odd_levels) == []
 
 
+@pytest.mark.parametrize("groups", [31, 32, 33])
+def test_a_name_in_as_many_conditions_as_the_circuit_holds(new_index, groups):
+    text = " and ".join(f"(interest in [a{n}] or interest not in [b{n}])" for n in range(groups))
+    index = applied(new_index(2, TYPES), [ad(1, text)])
+    for n in range(groups):
+        assert served(index, interest=[f"b{n}", f"a{(n + 1) % groups}"]) == []
+        assert served(index, interest=[f"b{n}", f"a{n}"]) == [1]
+    index.apply([{"id": 1, "deleted": True}, ad(2, "age in [1]")])
+    assert served(index, interest="b30", age=1) == [2]
+
+
 @pytest.mark.parametrize(
     ("circle", "inside", "outside"),
     [

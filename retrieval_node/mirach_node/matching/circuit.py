@@ -1,6 +1,6 @@
 """All expressions as one circuit, evaluated for hundreds of them an instruction.
 
-The circuit's nodes are shared: "the second leaf on `age`" is one node, and so is "the first group". What an
+The circuit's nodes are shared: "the first leaf on `age`" is one node, and so is "the first group". What an
 expression does with a node is one bit in each of these rows:
 
     OR     (leaf node, term)   the leaf lists the term
@@ -30,7 +30,9 @@ MAX_GROUPS = 63
 MAX_OCCURRENCES = 64  # of one name
 NODE_SHIFT, _OP_SHIFT, _GROUP_SHIFT, TERM_MASK = 39, 37, 31, 0x7FFFFFFF
 _MENTION = 254  # in place of an occurrence: the expressions that use the name anywhere
-_SEEN = np.dtype([(field, "i4") for field in "source occurrences open_target open_place".split()])
+_GROUPS_PER_OCCURRENCE = 3
+# taken: a bit for each of the name's occurrences that the expression has.
+_SEEN = np.dtype([(field, "i8") for field in "source taken open_target open_place".split()])
 
 
 class Wiring(NamedTuple):
@@ -76,13 +78,17 @@ def _assign(nodes: np.ndarray, seen: np.ndarray, group_at_depth: np.ndarray, is_
             continue
         name = seen[node.name]
         if name.source != node.source:
-            name.source, name.occurrences, name.open_target = node.source, 0, -1
+            name.source, name.taken, name.open_target = node.source, 0, -1
         if not node.flip and name.open_target == node.target:
             node.place = name.open_place  # `x in [a] or x in [b]` is one leaf
             continue
-        node.place = name.occurrences
-        name.occurrences += 1
-        is_oversize[node.source] |= name.occurrences > MAX_OCCURRENCES
+        is_oversize[node.source] |= name.taken == -1
+        # Leaves that share a node then go to few groups, and each of those costs a row.
+        place = 1 + node.target // _GROUPS_PER_OCCURRENCE if name.taken else 0
+        while name.taken != -1 and name.taken >> place % MAX_OCCURRENCES & 1:
+            place += 1
+        node.place = place % MAX_OCCURRENCES
+        name.taken |= 1 << node.place
         if not node.flip:
             name.open_target, name.open_place = node.target, node.place
 

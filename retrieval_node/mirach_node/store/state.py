@@ -11,7 +11,7 @@ import numpy as np
 
 from mirach_node.store.growth import enlarged
 
-STATE_VERSION = 1  # changes whenever what any part saves does
+STATE_VERSION = 2  # changes whenever what any part saves does
 State = dict[str, Any]
 _JSON = ".json"
 
