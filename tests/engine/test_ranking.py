@@ -73,6 +73,25 @@ def test_many_threads_and_awkward_orders_agree_with_the_reference(new_index, ord
         assert_same_reply(index.search(request), expected.to_dict())
 
 
+@pytest.mark.parametrize(("dim", "experts"), [(100, 3), (131, 9), (768, 16)])
+def test_long_vectors_are_ranked_exactly(dim, experts):
+    numbers = np.random.default_rng(dim)
+    records = [ad(n, embedding=vector) for n, vector in enumerate(numbers.normal(size=(1500, dim)))]
+    index, reference = (applied(Index(dim, backend=name), records) for name in ("cpu", "reference"))
+    values, keys = numbers.normal(size=(2, experts, dim)) / dim
+    for k in (1, 40, 1000):
+        request = {"k": k, "experts": {"values": values, "keys": 20 * keys}}
+        assert_same_reply(index.search(request), reference.search(request).to_dict())
+
+
+@pytest.mark.parametrize("tied", [2, 12, 13, 90])
+def test_k_may_end_anywhere_in_a_run_of_equal_scores(tied):
+    ids = np.random.default_rng(tied).permutation(150).tolist()
+    index = applied(Index(2, backend="cpu"), [ad(n, bid=200 - n // tied, bid_type="cpm") for n in ids])
+    for k in range(1, 152):
+        assert index.search(ask(k)).ids == list(range(min(k, 150)))
+
+
 @pytest.mark.parametrize("experts", [1, 8, 9, 16])
 def test_equal_cpm_bids_and_sharp_gates_are_ranked_exactly(new_index, backend, experts):
     numbers, count = np.random.default_rng(experts), 600 if backend == "gpu" else 6_000

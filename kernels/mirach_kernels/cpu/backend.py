@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -27,6 +28,7 @@ class CpuBackend:
         self._threads = threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
         self._pool, self._pool_process = ThreadPoolExecutor(1), 0
         self._local = threading.local()
+        self._search: Callable[..., int] | None = None
         self._last_eligible = 0  # says whether a guess is likely to pay
 
     def reserve(self, ads: int) -> None:
@@ -89,8 +91,11 @@ class CpuBackend:
     def _work(self, batch: Batch, shared: tuple[Any, ...]) -> None:
         steps, users, dim = len(batch.steps), len(batch.users), batch.experts.shape[1]
         if steps > _USUAL_STEPS or users > _USUAL_USERS:
-            search(*shared, new_scratch(steps, users, dim))
-            return
-        if not hasattr(self._local, "scratch"):
-            self._local.scratch = new_scratch(_USUAL_STEPS, _USUAL_USERS, dim)
-        search(*shared, self._local.scratch)
+            scratch = new_scratch(steps, users, dim)
+        elif hasattr(self._local, "scratch"):
+            scratch = self._local.scratch
+        else:
+            scratch = self._local.scratch = new_scratch(_USUAL_STEPS, _USUAL_USERS, dim)
+        if self._search is None:  # the types never change, and Numba would spend 7 µs a call finding them
+            self._search = search.compile(tuple(map(numba.typeof, (*shared, scratch))))
+        self._search(*shared, scratch)

@@ -4,6 +4,9 @@
     out      int32 [group, ad, column]: products with the stored bytes, which still include their offset
 
 The last step may read into the next ad's vector, where the weights are zero.
+
+Each step also begins to load a line of the next 16 ads, so that memory and arithmetic work at the same time.
+A call that is one of several `parts` for the same ads loads only its own part of those vectors.
 """
 
 from typing import Any
@@ -21,22 +24,27 @@ from mirach_kernels.cpu.lanes import LANES, Lanes
 STEP_WEIGHTS = 2 * COLUMNS * STEP_DIMS  # values, then keys
 GROUP_PRODUCTS = COLUMNS * LANES
 TILE = 2 * GROUP_PRODUCTS
+_SHORT_DIM = 128  # the caller loads all of such a vector
 
 
 def _dots(groups: int) -> Any:
     @intrinsic
     def dots(
-        _: Any, vectors: Any, slots: Any, at: Any, weights: Any, first: Any, out: Any, out_at: Any
+        _: Any, vectors: Any, slots: Any, at: Any, weights: Any, first: Any, out: Any, out_at: Any, part: Any
     ) -> Any:
-        """For the ads at `slots[at:]`."""
+        """For the ads at `slots[at:]`. `part` is (number, parts)."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
             dim = builder.extract_value(context.make_array(vectors)(context, builder, args[0]).shape, 1)
             places = [(0, I64(0)), (1, args[2]), (3, args[4]), (5, args[6])]
             pointers = [element_pointer(context, builder, signature.args[n], args[n], at) for n, at in places]
-            builder.call(_function(builder.module, groups), [dim, *pointers])
+            numbers = [dim, *cgutils.unpack_tuple(builder, args[7])]
+            builder.call(_function(builder.module, groups), [*numbers, *pointers])
 
-        return types.void(vectors, slots, types.int64, weights, types.int64, out, types.int64), generate
+        index = types.int64
+        return types.void(
+            vectors, slots, index, weights, index, out, index, types.UniTuple(index, 2)
+        ), generate
 
     return dots
 
@@ -46,24 +54,32 @@ value_dots, value_and_key_dots = _dots(1), _dots(2)
 
 def _function(module: Any, groups: int) -> Any:
     """A function of its own, never inlined or unrolled: either makes LLVM spill its registers."""
-    kind = ir.FunctionType(ir.VoidType(), [I64, *[I8.as_pointer()] * 4])
+    kind = ir.FunctionType(ir.VoidType(), [I64, I64, I64, *[I8.as_pointer()] * 4])
     function = ir.Function(module, kind, module.get_unique_name("dots"))
     function.linkage = "internal"
     function.attributes.add("noinline")
     builder, unit = ir.IRBuilder(function.append_basic_block()), isa.current()
-    dim, vectors, slots, weights, out = function.args
+    dim, part, parts, vectors, slots, weights, out = function.args
     per_ad = COLUMNS // unit.columns_per_vector
     at_once = max(1, min(8, unit.sum_registers // (per_ad * groups)))
     steps = builder.udiv(builder.add(dim, I64(STEP_DIMS - 1)), I64(STEP_DIMS))
     zero = ir.VectorType(I32, unit.sums_per_vector)(None)
+    stride = builder.udiv(I64(STEP_DIMS), parts)
+    own_part = builder.mul(builder.mul(part, steps), stride)
+
+    def row(ad: Any) -> Any:
+        return builder.gep(vectors, [builder.mul(builder.zext(load_as(builder, slots, I32, ad), I64), dim)])
 
     for first in range(0, LANES, at_once):
-        listed = [load_as(builder, slots, I32, I64(first + ad)) for ad in range(at_once)]
-        rows = [builder.gep(vectors, [builder.mul(builder.zext(slot, I64), dim)]) for slot in listed]
+        rows = [row(I64(first + ad)) for ad in range(at_once)]
         sums = [
             [cgutils.alloca_once_value(builder, zero) for _ in range(at_once * per_ad)] for _ in range(groups)
         ]
         with codegen.rolled_loop(builder, steps) as step:
+            with builder.if_then(builder.icmp_unsigned(">", dim, I64(_SHORT_DIM))):
+                upcoming = row(builder.add(builder.urem(step, I64(at_once)), I64(LANES + first)))
+                offset = builder.add(own_part, builder.mul(step, stride))
+                codegen.prefetch(builder, builder.gep(upcoming, [offset]))
             ads = [unit.spread(builder, load_as(builder, each, I64, step)) for each in rows]
             for group, cells in enumerate(sums):
                 for index, cell in enumerate(cells):

@@ -13,7 +13,7 @@ from mirach_kernels.tables import PAGE_SLOTS, SEGMENT_ITEMS, Tables
 
 LIST_SLOTS = 8192
 LIST_ROOM = LIST_SLOTS + 4 * PAGE_SLOTS  # for the last page, and for reading ahead
-_AHEAD = 96
+_AHEAD, _STREAM_AHEAD = 96, 512  # ads, in a thin list and in one of nearly all
 _STRANDS = 64
 _SMALLEST_PACING = 1e-30
 
@@ -93,6 +93,22 @@ def interleave(slots: np.ndarray, count: int, spare: np.ndarray) -> None:
     for step in range(length):
         for strand in range(uint64(_STRANDS)):
             slots[step * uint64(_STRANDS) + strand] = spare[strand * length + step]
+
+
+@kernel
+def count_serving(tables: Tables, user: np.record, pacing: np.ndarray, slots: np.ndarray) -> int:
+    """What `keep_eligible` would return for paths without programs, with less work."""
+    count, now_us = 0, user.now_us
+    for at in range(len(slots)):
+        prefetch(tables.controls, slots[at] + _STREAM_AHEAD)  # also keeps LLVM from slow vector gathers
+        ad = tables.controls[slots[at]]
+        serves = pacing[uint64(ad.campaign)] > 0
+        if user.check_flights:
+            prefetch(tables.flights, slots[at] + _STREAM_AHEAD)
+            flight = tables.flights[slots[at]]
+            serves &= (ad.has_flight == 0) | (flight.start_us <= now_us) & (now_us < flight.end_us)
+        count += serves
+    return count
 
 
 @kernel

@@ -18,6 +18,7 @@ BLOCK_WORDS = 2048
 REGISTER_WORDS = BLOCK_WORDS + 5 * LANES  # staggered, so that registers fall in different cache sets
 # A list is `[at, end)`, with nothing below `next_item`. A bitmap starts at `at`, and the next one at `end`.
 CURSOR = np.dtype([("at", "i8"), ("end", "i8"), ("next_item", "i8")])
+_AHEAD = 8  # steps
 _NOT_A_LIST, _NO_MORE, _ONES = -1, 1 << 40, 0xFFFFFFFF
 
 
@@ -49,13 +50,12 @@ def match_block(
     words = min(BLOCK_WORDS, program.words - first_word)
     steps, zeros, end_item = batch.steps, splat(uint32(0)), 32 * (first_word + words)
     share = words / (program.words - first_word)  # of what is left of a list
-    for index in range(uint64(program.first_step), uint64(program.end_step)):
-        cursor = cursors[index]
-        if 0 <= cursor.next_item < end_item:
-            for at in range(cursor.at, cursor.at + int64(1.25 * share * (cursor.end - cursor.at)) + 1, LANES):
-                prefetch(pool, at)
-
-    for index in range(uint64(program.first_step), uint64(program.end_step)):
+    for index in range(program.first_step, program.end_step):
+        if index + _AHEAD < program.end_step:
+            soon = cursors[index + _AHEAD]
+            if 0 <= soon.next_item < end_item:
+                for at in range(soon.at, soon.at + int64(1.25 * share * (soon.end - soon.at)) + 1, LANES):
+                    prefetch(pool, at)
         cursor = cursors[index]
         if cursor.next_item >= end_item:
             continue

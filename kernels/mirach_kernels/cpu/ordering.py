@@ -8,7 +8,8 @@ from numba import float64, int64, uint64
 from mirach_kernels.cpu.codegen import inlined, kernel
 
 STACK_ROOM = 128
-BUCKETS = 16_384
+BUCKETS = 65_536
+_BUCKETS_PER_AD = 4  # most scores crowd at the low end
 _FEW = 12  # as many are left to the last pass, which inserts
 
 
@@ -38,7 +39,7 @@ def partial_sort(ads: np.ndarray, k: int, in_order: bool, stack: np.ndarray) -> 
             if depth == 0:
                 return
             depth -= 2
-            low, high = stack[depth], stack[depth + 1]
+            low, high = int64(stack[depth]), int64(stack[depth + 1])
             continue
         random = random * 6364136223846793005 + 1442695040888963407
         chosen = uint64(low + ((random >> 33 & 0x7FFFFFFF) * (high - low) >> 31))
@@ -61,32 +62,37 @@ def partial_sort(ads: np.ndarray, k: int, in_order: bool, stack: np.ndarray) -> 
 
 
 @kernel
-def bucket_sort(ads: np.ndarray, spare: np.ndarray, stack: np.ndarray) -> None:
-    """Spreads the ads by score, so that few share a bucket. `stack` has BUCKETS more places."""
-    buckets, ends = min(len(ads), BUCKETS), stack[STACK_ROOM:]
+def bucket_sort(ads: np.ndarray, k: int, spare: np.ndarray, stack: np.ndarray) -> None:
+    """The best k come first, in order. Ads are spread by score, so that few share a bucket.
+
+    `stack` has BUCKETS more places.
+    """
+    ends = stack[STACK_ROOM:][: min(_BUCKETS_PER_AD * len(ads), BUCKETS)]
     best = worst = _height(ads[0].score)
-    for at in range(uint64(len(ads))):
-        write(spare[at], fields_of(ads[at]))
+    for at in range(len(ads)):
         best, worst = max(best, _height(ads[at].score)), min(worst, _height(ads[at].score))
-    scale = (buckets - 1) / (best - worst + 1)
-    for bucket in range(buckets):
+    scale = (len(ends) - 1) / (float64(best) - float64(worst) + 1)
+    for bucket in range(len(ends)):
         ends[bucket] = 0
-    for at in range(uint64(len(ads))):
-        ends[uint64((best - _height(spare[at].score)) * scale)] += 1
+    for at in range(len(ads)):
+        ends[uint64((float64(best) - _height(ads[at].score)) * scale)] += 1
     start = 0
-    for bucket in range(buckets):
+    for bucket in range(len(ends)):
         ends[bucket], start = start, start + ends[bucket]
-    for at in range(uint64(len(ads))):
-        place = uint64((best - _height(spare[at].score)) * scale)
-        write(ads[uint64(ends[place])], fields_of(spare[at]))
+    for at in range(len(ads)):
+        place = uint64((float64(best) - _height(ads[at].score)) * scale)
+        write(spare[uint64(ends[place])], fields_of(ads[at]))
         ends[place] += 1
-    start = 0
-    for bucket in range(buckets):
-        if ends[bucket] - start > _FEW:
-            partial_sort(ads[start : ends[bucket]], len(ads), True, stack)
-        start = ends[bucket]
-    for first in range(1, len(ads)):
-        ad, to = fields_of(ads[first]), first
+    end = 0
+    for bucket in range(len(ends)):
+        start, end = end, int64(ends[bucket])
+        if end - start > _FEW:
+            partial_sort(spare[start:end], k - start, True, stack)
+            end = min(end, k)
+        if end >= k:
+            break
+    for first in range(end):
+        ad, to = fields_of(spare[first]), first
         while to and beats(ad, fields_of(ads[uint64(to - 1)])):
             write(ads[uint64(to)], fields_of(ads[uint64(to - 1)]))
             to -= 1
@@ -94,7 +100,7 @@ def bucket_sort(ads: np.ndarray, spare: np.ndarray, stack: np.ndarray) -> None:
 
 
 @inlined
-def _height(score: float) -> float:
-    """Rises with the score, about as its logarithm does, and is finite."""
-    bits = np.float64(score).view(np.int64)
-    return float64(bits if bits >= 0 else -(bits & 0x7FFFFFFFFFFFFFFF))
+def _height(score: float) -> int:
+    """Rises with the score, about as its logarithm does."""
+    bits = int64(np.float64(score).view(np.int64))
+    return bits if bits >= 0 else -(bits & 0x7FFFFFFFFFFFFFFF)

@@ -36,7 +36,7 @@ class Stages(NamedTuple):
     fields: np.ndarray
     places: np.ndarray
     columns: np.ndarray  # float64, for `exact_scores`
-    stack: np.ndarray  # int64, for sorting
+    stack: np.ndarray  # int32, for sorting
 
 
 @kernel

@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float64, int64, uint64
+from numba import float64, int32, int64, uint64
 
 from mirach_kernels.batch import Batch
 from mirach_kernels.cpu.codegen import inlined, kernel
@@ -66,13 +66,10 @@ def pack_experts(batch: Batch, number: int, offset: int, experts: Experts) -> No
         for column in range(2 * COLUMNS):
             is_padding = index * COLUMNS + column % COLUMNS >= user.experts
             expert = index * COLUMNS + (0 if is_padding else column % COLUMNS)
-            row, total, size = 2 * user.first_expert + column // COLUMNS * user.experts + expert, 0, 0
-            for at in range(uint64(dim)):
-                weight, step = int64(batch.experts[uint64(row), at]), int64(at) // STEP_DIMS
-                place = (
-                    group.first_weight + column * STEP_DIMS + int64(at) + step * (STEP_WEIGHTS - STEP_DIMS)
-                )
-                experts.weights[uint64(place)], total, size = weight, total + weight, size + abs(weight)
+            row = 2 * user.first_expert + column // COLUMNS * user.experts + expert
+            total, size = _pack(
+                batch.experts[row], experts.weights[group.first_weight + column * STEP_DIMS :]
+            )
             scale, bias = (
                 batch.peaks[row] / (127.0 * 127.0),
                 float64(batch.biases[user.first_expert + expert]),
@@ -89,6 +86,21 @@ def pack_experts(batch: Batch, number: int, offset: int, experts: Experts) -> No
         group.key_reach, group.bias_reach = key_reach, bias_reach
 
 
+@inlined
+def _pack(vector: np.ndarray, weights: np.ndarray) -> tuple[int, int]:
+    """Returns the sums of its numbers and of their magnitudes."""
+    dims, whole = uint64(STEP_DIMS), uint64(len(vector) // STEP_DIMS)
+    for step in range(whole):
+        for at in range(dims):
+            weights[step * uint64(STEP_WEIGHTS) + at] = vector[step * dims + at]
+    for at in range(uint64(len(vector) % STEP_DIMS)):
+        weights[whole * uint64(STEP_WEIGHTS) + at] = vector[whole * dims + at]
+    total = size = int32(0)
+    for at in range(len(vector)):
+        total, size = int32(total + vector[at]), int32(size + abs(int32(vector[at])))
+    return int64(total), int64(size)
+
+
 @kernel
 def exact_scores(
     tables: Tables, groups: np.ndarray, experts: Experts, slots: np.ndarray, at: int, out: np.ndarray
@@ -101,10 +113,19 @@ def exact_scores(
     for index in range(len(groups)):
         group = groups[index]
         value_and_key_dots(
-            tables.vectors, slots, at, experts.weights, group.first_weight, experts.products, 0
+            tables.vectors,
+            slots,
+            at,
+            experts.weights,
+            group.first_weight,
+            experts.products,
+            0,
+            (index, len(groups)),
         )
         values, keys = by_column(experts.products, 0), by_column(experts.products, GROUP_PRODUCTS)
         for column in range(COLUMNS):
+            if group.biases[column] == -np.inf:
+                break
             logit = _exact(keys[column], group, COLUMNS + column) * peak + group.biases[column]
             top, row = maximum(top, logit), 2 * LANES * (index * COLUMNS + column)
             store(out, row, _exact(values[column], group, column) * peak)

@@ -6,14 +6,14 @@ import numpy as np
 
 from mirach_kernels.batch import CANDIDATE, GATES, PATHS_PER_USER
 from mirach_kernels.cpu import isa
-from mirach_kernels.cpu.dots import STEP_WEIGHTS, TILE
+from mirach_kernels.cpu.dots import STEP_WEIGHTS
 from mirach_kernels.cpu.eligibility import LIST_ROOM, Listing, Queue
 from mirach_kernels.cpu.lanes import LANES
 from mirach_kernels.cpu.match import CURSOR, REGISTER_WORDS
 from mirach_kernels.cpu.ordering import BUCKETS, STACK_ROOM
 from mirach_kernels.cpu.scan import Stages
 from mirach_kernels.cpu.score import GROUP, GROUPS, Experts
-from mirach_kernels.cpu.sift import FIELDS, QUEUE_ROOM, STRETCH
+from mirach_kernels.cpu.sift import FIELDS, PRODUCTS, QUEUE_ROOM, STRETCH
 from mirach_kernels.tables import allocate
 
 
@@ -30,9 +30,7 @@ def new_scratch(steps: int, users: int, dim: int) -> Scratch:
     return Scratch(
         registers=allocate((1 + GATES) * REGISTER_WORDS, np.uint32),
         cursors=allocate(steps, CURSOR),
-        experts=Experts(
-            np.zeros(users * GROUPS, GROUP), weights, allocate(STRETCH // LANES * TILE, np.int32)
-        ),
+        experts=Experts(np.zeros(users * GROUPS, GROUP), weights, allocate(PRODUCTS, np.int32)),
         listing=Listing(_queue(LIST_ROOM), *allocate((4, LIST_ROOM), np.uint32)),
         stages=Stages(
             promising=_queue(QUEUE_ROOM),
@@ -46,7 +44,7 @@ def new_scratch(steps: int, users: int, dim: int) -> Scratch:
             bars=np.zeros((PATHS_PER_USER, 2), np.float32),
             tie=np.zeros(2),
             columns=allocate(GROUPS * 2 * isa.COLUMNS * LANES, np.float64),
-            stack=np.zeros(STACK_ROOM + BUCKETS, np.int64),
+            stack=np.zeros(STACK_ROOM + BUCKETS, np.int32),
         ),
     )
 

@@ -20,6 +20,7 @@ from mirach_kernels.cpu.atomics import fetch_add, wait_for
 from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.eligibility import (
     LIST_SLOTS,
+    count_serving,
     interleave,
     keep_eligible,
     list_targeted,
@@ -74,11 +75,12 @@ def _scan_pages(
         stretch_end = end_page
         for number in range(len(batch.users)):
             user, page = batch.users[number], first_page
-            controlled, scored = tables.has_controls, False
+            restricted = scored = False
             for path in range(user.first_path, user.end_path):
                 scored |= batch.paths[path].k + batch.paths[path].counts > 0
                 for column in range(4):
-                    controlled |= program_of(batch.paths[path], column) != NO_PROGRAM
+                    restricted |= program_of(batch.paths[path], column) != NO_PROGRAM
+            controlled = restricted or (tables.has_controls and scored)
             while page < stretch_end:
                 first_word = batch.programs[user.program].first_word
                 count, page = list_targeted(
@@ -90,6 +92,8 @@ def _scan_pages(
                     interleave(listing.ads.slots, count, listing.labels)
                 if controlled:
                     count = keep_eligible(tables, batch, user, failing, pacing[number], listing, count)
+                elif tables.has_controls:
+                    count = count_serving(tables, user, pacing[number], listing.ads.slots[:count])
                 for path in range(user.end_path - user.first_path):
                     eligible = 0 if controlled else count
                     for at in range(uint64(count if controlled else 0)):

@@ -21,7 +21,9 @@ TALLY = np.dtype([("advertiser", "i4"), ("count", "i4"), ("last", "i4")])
 
 class Selections(NamedTuple):
     state: np.ndarray  # int64 [paths, STATE_COLUMNS]
-    candidates: np.ndarray  # CANDIDATE: for each path its bar, at FIRST - 1, and then its buffer
+    candidates: (
+        np.ndarray
+    )  # CANDIDATE: for each path its bar, at FIRST - 1, its buffer, and as much again to sort in
     tallies: np.ndarray  # TALLY: for each capped path, a hash table of the advertisers that were kept
 
 
@@ -33,7 +35,7 @@ def new_selections(paths: np.ndarray, guessed_bars: dict[int, np.void]) -> Selec
         bars.append(
             (used, (bar_score, bar_relevance, bar_id, 0) if counts else (-inf if k else inf, 0, 0, 0))
         )
-        used, tallies = used + 1 + room, tallies + tally_room
+        used, tallies = used + 1 + 2 * room, tallies + tally_room
     candidates = np.empty(used, CANDIDATE)
     for number, (place, bar) in enumerate(bars):
         candidates[place] = guessed_bars.get(number, bar)
@@ -70,10 +72,10 @@ def keep_best(
     state, tallies = selections.state[number], selections.tallies
     ads = selections.candidates[state[FIRST] : state[FIRST] + state[COUNT]]
     kept = len(ads) if len(ads) < path.k else path.k
-    if path.cap or len(ads) > kept:
-        partial_sort(ads, len(ads) if path.cap else kept, path.cap != 0, stack)
     if in_order and not path.cap and kept > 1:
-        bucket_sort(ads[:kept], selections.candidates[state[FIRST] + kept :], stack)
+        bucket_sort(ads, kept, selections.candidates[state[FIRST] + len(ads) :], stack)
+    elif path.cap or len(ads) > kept:
+        partial_sort(ads, len(ads) if path.cap else kept, path.cap != 0, stack)
     if path.cap:
         for at in range(state[FIRST_TALLY], state[FIRST_TALLY] + state[TALLY_MASK] + 1):
             tallies[at].advertiser = tallies[at].count = 0

@@ -11,7 +11,7 @@ from mirach_kernels.cpu.dots import TILE, value_and_key_dots, value_dots
 from mirach_kernels.cpu.eligibility import Queue
 from mirach_kernels.cpu.gathers import append_slots, prefetch, scoring_fields
 from mirach_kernels.cpu.lanes import ALL_LANES, LANES, below, load, maximum, store
-from mirach_kernels.cpu.score import paced_price
+from mirach_kernels.cpu.score import GROUPS, paced_price
 from mirach_kernels.tables import Tables
 
 FETCH_ADS = 8
@@ -19,6 +19,7 @@ NEXT, LIMIT = range(2)
 STRETCH = 64  # ads at a time, a bit each in one word
 ENOUGH = 64
 QUEUE_ROOM = ENOUGH + 2 * STRETCH
+PRODUCTS = GROUPS * STRETCH // LANES * TILE
 FIELDS = 7 * STRETCH
 _BIAS, _PRICE, _VALUE, _TOP, _TOTAL, _WEIGHT, _SIZE = range(0, FIELDS, STRETCH)
 
@@ -32,7 +33,7 @@ class Sieve(NamedTuple):
     controlled: bool  # if not, a queue has only slots, and every ad is eligible on every path
     eligible: np.ndarray  # the slots that `fetch_ahead` goes through
     fetching: np.ndarray  # int64: its NEXT place there, and its LIMIT
-    products: np.ndarray  # int32 [STRETCH / LANES * TILE]
+    products: np.ndarray  # int32 [PRODUCTS]
     fields: np.ndarray  # float32 [FIELDS]
     places: np.ndarray  # uint32 [2 * STRETCH]
 
@@ -49,7 +50,8 @@ def sift(
         count = min(STRETCH, end - first)
         if lead:
             sieve.fetching[LIMIT] = min(first + STRETCH + lead, end)
-        for index in range(uint64(len(sieve.groups))):
+        _multiply(sieve, gated, source.slots, first, count)
+        for index in range(len(sieve.groups)):
             _bound_values(sieve, gated, index, source.slots, first, count)
         used, first = _keep_reaching(sieve, source, first, count, out, used), first + count
     return first, used
@@ -75,27 +77,33 @@ def _copy(source: Queue, at: int, out: Queue, to: int) -> None:
 
 
 @inlined
+def _tile(index: int, at: int) -> int:
+    """Where the products of a group's experts with the 16 ads from `at` lie."""
+    return (index * STRETCH + at) * (TILE // LANES)
+
+
+@inlined
+def _multiply(sieve: Sieve, gated: bool, slots: np.ndarray, first: int, count: int) -> None:
+    """Each step of a sift is a short loop of its own, whose rounds the processor can overlap."""
+    vectors, weights, out, groups = sieve.tables.vectors, sieve.weights, sieve.products, len(sieve.groups)
+    for at in range(0, count, LANES):
+        for index in range(groups):
+            fetch_ahead(sieve)
+            start, tile = sieve.groups[index].first_weight, _tile(index, at)
+            if gated:
+                fetch_ahead(sieve)
+                value_and_key_dots(vectors, slots, first + at, weights, start, out, tile, (index, groups))
+            else:
+                value_dots(vectors, slots, first + at, weights, start, out, tile, (index, groups))
+
+
+@inlined
 def _bound_values(sieve: Sieve, gated: bool, index: int, slots: np.ndarray, first: int, count: int) -> None:
-    """Each step is a short loop of its own, whose rounds the processor can overlap."""
     group, fields, products = sieve.groups[index], sieve.fields, sieve.products
     for at in range(0, count, LANES):
         fetch_ahead(sieve)
-        tile = at * (TILE // LANES)
-        if gated:
-            fetch_ahead(sieve)
-            value_and_key_dots(
-                sieve.tables.vectors, slots, first + at, sieve.weights, group.first_weight, products, tile
-            )
-        else:
-            value_dots(
-                sieve.tables.vectors, slots, first + at, sieve.weights, group.first_weight, products, tile
-            )
-    for at in range(0, count, LANES):
-        fetch_ahead(sieve)
-        tile, (peak, bias, price) = (
-            at * (TILE // LANES),
-            scoring_fields(sieve.tables.scoring, slots, first + at),
-        )
+        tile = _tile(index, at)
+        peak, bias, price = scoring_fields(sieve.tables.scoring, slots, first + at)
         if gated:
             sums = gated_sums(products, tile, group, peak)
             if len(sieve.groups) > 1:
@@ -168,7 +176,10 @@ def _losing_ties(sieve: Sieve, slots: np.ndarray, first: int, per_mille: int) ->
 
 @inlined
 def fetch_ahead(sieve: Sieve) -> None:
-    """Begins to load a few more eligible ads. Every loop does this, so that memory is never idle."""
+    """Begins to load a few more eligible ads. Every loop does this, so that memory is never idle.
+
+    The middle of a long vector is left to `dots`: so many loads at once would stall the arithmetic.
+    """
     at, slots, dim = sieve.fetching[NEXT], sieve.eligible, sieve.tables.vectors.shape[1]
     if at >= sieve.fetching[LIMIT]:
         return
@@ -178,6 +189,6 @@ def fetch_ahead(sieve: Sieve) -> None:
         prefetch(sieve.tables.scoring, slot)
         prefetch(sieve.tables.vectors, slot * dim)
         prefetch(sieve.tables.vectors, slot * dim + dim - 1)
-    for offset in range(64, dim - 1 if dim & 63 else dim - 64, 64):
+    if 64 < dim < 128:  # it may lie across three lines
         for ad in range(FETCH_ADS):
-            prefetch(sieve.tables.vectors, slots[uint64(at + ad)] * dim + offset)
+            prefetch(sieve.tables.vectors, slots[uint64(at + ad)] * dim + 64)
