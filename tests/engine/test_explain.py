@@ -69,9 +69,18 @@ def test_an_explanation_has_the_clause_and_each_experts_share(index):
     assert explanation.relevance == pytest.approx(0.7310586)
 
 
-def test_the_funnel_counts_each_step(index):
-    funnel = index.search(REQUEST | {"funnel": True}).funnel
-    assert msgspec.structs.astuple(funnel) == (16, 13, 12, 7, 6, 5, 4, 2)
+@pytest.mark.parametrize(
+    ("without", "counts"),
+    [
+        ([], (6, 5, 4)),
+        (["filter"], (7, 6, 5)),
+        (["exclude"], (6, 6, 5)),
+        (["filter", "exclude", "floor"], (7, 7, 7)),
+    ],
+)
+def test_the_funnel_counts_each_step(index, without, counts):
+    funnel = index.search(REQUEST | {"funnel": True} | dict.fromkeys(without)).funnel
+    assert msgspec.structs.astuple(funnel) == (16, 13, 12, 7, *counts, 2)
 
 
 def test_a_rejection_shows_until_a_good_record_follows():

@@ -49,16 +49,30 @@ class Searcher:
         return reply
 
     def _funnel(self, question: Question, ranking: Ranking) -> Funnel:
-        """The same question again, with one check fewer each time."""
-        filtered = replace(question, path=replace(question.path, k=0, exclusions=()))
+        """The same question again, with one check fewer each time. A check that it lacks needs no count."""
+        path = question.path
+        filtered = replace(question, path=replace(path, k=0, exclusions=()))
         targeted = replace(filtered, filters=())
         in_flight = replace(targeted, check_targeting=False)
-        active = replace(in_flight, check_flights=False)
-        floored = [counting(question, (-inf, -inf, 0))] if question.path.floor > 0 else []
-        steps = self.rank([active, in_flight, targeted, filtered, *floored])
-        counts = [step.eligible for step in (*steps[:4], ranking)]
-        counts += steps[4].counted if floored else ranking.eligible, len(ranking.best)
-        return Funnel(len(self.contents.ads), *counts)
+        steps = {"active": replace(in_flight, check_flights=False), "in_flight": in_flight}
+        if question.filters:
+            steps["targeted"] = targeted
+        if path.exclusions:
+            steps["filtered"] = filtered
+        if path.floor > 0:
+            steps["above_floor"] = counting(question, (-inf, -inf, 0))
+        found = dict(zip(steps, self.rank(list(steps.values())), strict=True))
+        unexcluded = found.get("filtered", ranking)
+        return Funnel(
+            stored=len(self.contents.ads),
+            active=found["active"].eligible,
+            in_flight=found["in_flight"].eligible,
+            targeted=found.get("targeted", unexcluded).eligible,
+            filtered=unexcluded.eligible,
+            eligible=ranking.eligible,
+            above_floor=found["above_floor"].counted if path.floor > 0 else ranking.eligible,
+            returned=len(ranking.best),
+        )
 
 
 def counting(question: Question, bar: tuple[float, float, int]) -> Question:
