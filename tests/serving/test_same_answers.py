@@ -183,6 +183,20 @@ def test_rejected_records(remote):
         remote.apply(AD)
 
 
+def test_every_spelling_of_a_record_arrives_as_it_was_given(remote):
+    index, vector = new_index(), np.random.default_rng(0).normal(size=7)
+    embeddings = [vector, vector.astype(">f4"), vector.astype("f2"), vector.repeat(2).astype("f4")[::2]]
+    embeddings += [tuple(vector), list(range(7)), vector[:6], [], [1e39] * 7, [True] * 7, "text"]
+    embeddings += [np.full(7, np.inf, np.float32), np.zeros(5000, np.float32), 3]
+    records = [AD | {"id": at, "embedding": each} for at, each in enumerate(embeddings)]
+    records += [AD | {"id": 50, "labels": {"category": "Zürich"}, "bid": None}]
+    report = index.apply(records)
+    assert (remote.apply(records), report.applied) == (report, 7)
+    for request in (USER | {"k": 50}, USER | {"filter": "category in ['Zürich']"}):
+        assert remote.search(request) == index.search(request)
+    assert remote.apply([AD | {"labels": {"category": b"wine"}}]).applied == 0
+
+
 def test_a_record_that_cannot_be_sent_is_rejected_alone_and_still_stops_its_ad(remote):
     index, ads = new_index(), [AD | {"id": at, "version": 5} for at in range(40)]
     remote.apply(ads), index.apply(ads)

@@ -43,6 +43,22 @@ def test_a_requests_json_is_its_proto3_json(cluster):
         assert list(public.SearchReply.FromString(data).scores) == expected.scores
 
 
+def test_an_embedding_may_be_base64_and_a_bad_one_still_stops_its_ad(cluster):
+    index = Index(2, ATTRIBUTES)
+    apply = cluster.methods(cluster.node(index)).Apply
+
+    def applied(**fields):
+        text = json.dumps({"id": 1, "targeting": "true"} | fields)
+        data = apply(public.ApplyRequest(records_json=[text]).SerializeToString())
+        return public.ApplyReport.FromString(data).applied, index.search(REQUEST).eligible
+
+    good = "AACAPwAAAAA="  # 1.0 and 0.0
+    assert applied(embedding_base64=good, embedding=[1, 0]) == (0, 0)
+    for bad in ("AACAPwAA", "AACAPw==", "not base64", 7, None):
+        assert applied(embedding_base64=good) == (1, 1)
+        assert applied(embedding_base64=bad, paused=True) == (0, 0)
+
+
 def test_grpcurl(cluster):
     address = cluster.node(small_index()).address
 

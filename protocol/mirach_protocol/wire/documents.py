@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -35,13 +36,11 @@ _record_json = json.JSONEncoder(separators=(",", ":"), default=_record_stand_in,
 
 
 def record_json(record: Any) -> str:
-    """An embedding of plain, finite numbers goes through msgspec, which writes them ten times as fast."""
-    embedding = record.get("embedding") if type(record) is dict and len(record) > 1 else None
-    if isinstance(embedding, list | np.ndarray):
-        numbers = msgspec.json.encode(embedding, enc_hook=_record_stand_in)
-        if not any(mark in numbers for mark in (b"n", b'"')):
-            rest = {name: value for name, value in record.items() if name != "embedding"}
-            return f'{_record_json(rest)[:-1]},"embedding":{numbers.decode()}}}'
+    """msgspec is four times as fast, but would spell bytes or a UUID as text, so its work is checked."""
+    with suppress(msgspec.MsgspecError, TypeError, ValueError, RecursionError):
+        text = msgspec.json.encode(record)
+        if msgspec.json.decode(text) == record:
+            return text.decode()
     return _record_json(record)
 
 

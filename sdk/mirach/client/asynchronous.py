@@ -56,7 +56,7 @@ class AsyncClient:
         answer: Any = None
         while True:
             try:
-                method, data = exchange.send(answer)
+                method, data, _ = exchange.send(answer)
             except StopIteration as end:
                 return end.value
             for attempt in self._connection.attempts(method, self._connection.deadline(timeout_s)):

@@ -6,7 +6,7 @@ import grpc
 
 from mirach.client import exchanges
 from mirach.client.connection import DEFAULT_TIMEOUT_S, Connection
-from mirach.client.exchanges import Exchange, Result
+from mirach.client.exchanges import Call, Exchange, Result
 from mirach.client.streams import Streams
 from mirach_protocol.replies import ApplyReport, Explanation, Reply, ServerStats
 from mirach_protocol.wire.channels import Tls
@@ -67,17 +67,18 @@ class Client:
         answer: Any = None
         while True:
             try:
-                method, data = exchange.send(answer)
+                call = exchange.send(answer)
             except StopIteration as end:
                 return end.value
-            answer = self._call(method, data, self._connection.deadline(timeout_s))
+            answer = self._call(call, self._connection.deadline(timeout_s))
 
-    def _call(self, method: str, data: bytes, deadline: float) -> bytes | None:
+    def _call(self, call: Call, deadline: float) -> bytes | None:
+        method, data, meanwhile = call
         if method == "Search" and (answer := self._streams.search(data, deadline)) is not None:
             return answer
         for attempt in self._connection.attempts(method, deadline):
             with attempt:
-                answer = attempt.start(data)
+                answer = attempt.start(data, meanwhile)
                 break
             time.sleep(attempt.pause_s)
         if method == "Search":

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
@@ -51,8 +51,14 @@ class Attempt:
         self._connection, self.pause_s = connection, 0.0
         self._span, self._headers = spans.start_client_span(method, connection.host, connection.port)
 
-    def start(self, data: bytes) -> Any:
-        return self._method(data, timeout=self._deadline - time.monotonic(), metadata=self._headers)
+    def start(self, data: bytes, meanwhile: Callable[[], object] | None = None) -> Any:
+        """`meanwhile` is for a blocking channel alone."""
+        timeout_s = self._deadline - time.monotonic()
+        if meanwhile is None:
+            return self._method(data, timeout=timeout_s, metadata=self._headers)
+        answer = self._method.future(data, timeout=timeout_s, metadata=self._headers)
+        meanwhile()
+        return answer.result()
 
     def __enter__(self) -> None:
         pass

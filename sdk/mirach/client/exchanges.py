@@ -1,7 +1,8 @@
-"""Each call as a generator: it yields a method and a message, is sent the answer, and returns the result."""
+"""Each call as a generator: it yields a `Call`, is sent the answer, and returns the result."""
 
-from collections.abc import Generator, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
 from mirach_protocol.errors import InvalidRequest
 from mirach_protocol.records import require_many
@@ -13,14 +14,21 @@ from mirach_protocol.wire.records import encode_record
 from mirach_protocol.wire.requests import encode_request
 from mirach_protocol.wire.schema import MAX_BATCH_REQUESTS, raw
 
+
+class Call(NamedTuple):
+    method: str
+    data: bytes
+    meanwhile: Callable[[], object] | None = None  # work that a client may do while it waits
+
+
 Result = TypeVar("Result")
-Exchange = Generator[tuple[str, bytes], bytes, Result]
+Exchange = Generator[Call, bytes, Result]
 _RECORDS_PER_CALL = 2048
 
 
 def search(request: Mapping[str, Any]) -> Exchange[Reply]:
     data, parsed = encode_request(request)
-    return replies.decode_reply((yield "Search", data), parsed)
+    return replies.decode_reply((yield Call("Search", data)), parsed)
 
 
 def search_many(requests: Iterable[Mapping[str, Any]]) -> Exchange[list[Reply]]:
@@ -40,7 +48,7 @@ def search_many(requests: Iterable[Mapping[str, Any]]) -> Exchange[list[Reply]]:
             yield data
 
     for batch in in_batches(messages(), MAX_BATCH_REQUESTS, result_count):
-        data = yield "SearchMany", raw.SearchBatch(requests=batch).SerializeToString()
+        data = yield Call("SearchMany", raw.SearchBatch(requests=batch).SerializeToString())
         for outcome in replies.decode_results(data):
             if isinstance(outcome, InvalidRequest):
                 raise InvalidRequest(f"requests[{len(answered)}]: {outcome}")
@@ -54,7 +62,7 @@ def search_many(requests: Iterable[Mapping[str, Any]]) -> Exchange[list[Reply]]:
 
 def explain(ad_id: int | str, request: Mapping[str, Any]) -> Exchange[Explanation]:
     message = raw.ExplainRequest(ad_id=parse_ad_id(ad_id), request=encode_request(request)[0])
-    return replies.decode_explanation((yield "Explain", message.SerializeToString()))
+    return replies.decode_explanation((yield Call("Explain", message.SerializeToString())))
 
 
 def apply(records: Iterable[Mapping[str, Any]]) -> Exchange[ApplyReport]:
@@ -74,10 +82,18 @@ def apply(records: Iterable[Mapping[str, Any]]) -> Exchange[ApplyReport]:
         except Exception as error:  # from the caller's iterable; what it gave before still counts
             failure = error
 
-    for batch in in_batches(texts(), _RECORDS_PER_CALL):
-        data = yield "Apply", raw.ApplyRequest(records_json=batch).SerializeToString()
-        replies.add_report(report, data, range(done, done + len(batch)))
-        done += len(batch)
+    def pack() -> tuple[bytes, int]:
+        batch = next(batches, [])
+        return raw.ApplyRequest(records_json=batch).SerializeToString(), len(batch)
+
+    batches = in_batches(texts(), _RECORDS_PER_CALL)
+    message, count = pack()
+    while count:
+        following = cache(pack)  # only one call is out at a time, so the records keep their order
+        data = yield Call("Apply", message, meanwhile=following)
+        replies.add_report(report, data, range(done, done + count))
+        done += count
+        message, count = following()
     if failure is not None:
         raise failure
     for rejection in report.rejected:
@@ -86,4 +102,4 @@ def apply(records: Iterable[Mapping[str, Any]]) -> Exchange[ApplyReport]:
 
 
 def stats() -> Exchange[ServerStats]:
-    return replies.decode_stats((yield "Stats", b""))
+    return replies.decode_stats((yield Call("Stats", b"")))
