@@ -1,14 +1,17 @@
 """Each kind of request through each interface. `Index` in the caller's process is the limit for the rest."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.json
 
 from benchmarks import controls
+from benchmarks.indexes import loaded
 from benchmarks.interfaces.commands import ENCODER, piped, server, write_lines, write_parquet
+from benchmarks.model.serving import _build, _World
 from benchmarks.report import Report
 from benchmarks.timing import latencies
 from benchmarks.workload import Workload
@@ -17,10 +20,16 @@ from mirach.cli._inputs import Problems, load
 from tests.streaming.pipeline import write_spec
 
 BATCH = 16
+Engines = dict[str, Index | Client]
+Command = Callable[[bytes], bytes]
 
 
 def measure(report: Report, folder: Path, smoke: bool, seed: int) -> str:
-    added = [_measure(report, folder, Workload(ads, 0.1, seed, 96, 6), smoke) for ads in _sizes(smoke)]
+    (modelled := folder / "modelled").mkdir()
+    world, added = _build(modelled, *((300, 20, 50) if smoke else (1_000, 60, 1_000)), seed), []
+    for ads in _sizes(smoke):
+        workload = Workload(ads, 0.1, seed, 96, 6)
+        added += _measure(report, folder, workload, smoke), _measure_users(report, world, workload)
     return f"an interface adds at most {max(added):.2f} ms to a request"
 
 
@@ -51,25 +60,66 @@ def _measure(report: Report, folder: Path, workload: Workload, smoke: bool) -> f
     }
     report.section(f"{workload.ads:,} ads in campaigns, K = 100, median ms")
     local, added = ("--index", spec, "--ads", files[0], "--ads", files[1], "--threads", 1), 0.0
-    with ExitStack() as running:
-        node = running.enter_context(server("serve", *local)).address
-        addresses = {"gRPC": node, "router": running.enter_context(server("router", "--shard", node)).address}
-        engines = {"Python": index} | {
-            name: running.enter_context(Client(at)) for name, at in addresses.items()
-        }
-        search = running.enter_context(piped("search", *local))
+    with _interfaces(index, local) as (engines, search):
         for title, fields in kinds.items():
-            requests = [request | fields for request in plain]
-            if len({str(engine.search(requests[0]).to_dict()) for engine in engines.values()}) > 1:
-                raise AssertionError("the interfaces disagree")
-            calls = {name: engine.search for name, engine in engines.items()}
-            added = max(added, _row(report, title, calls, requests, search))
+            added = max(added, _searches(report, title, engines, [each | fields for each in plain], search))
         ad = index.search(plain[0]).ids[0]
         calls = {name: lambda request, e=engine: e.explain(ad, request) for name, engine in engines.items()}
-        _row(report, "Explain", calls, plain, running.enter_context(piped("explain", ad, *local)))
+        with piped("explain", ad, *local) as explain:
+            _row(report, "Explain", calls, plain, explain)
         batches = [plain[first : first + BATCH] for first in range(0, len(plain), 4)][:12]
         _row(report, f"A batch of {BATCH}", {name: e.search_many for name, e in engines.items()}, batches)
     return added
+
+
+def _measure_users(report: Report, world: _World, workload: Workload) -> float:
+    """The same rules, without campaigns. A model of the default sizes makes the vectors."""
+    folder, bundle = world.folder, world.bundles[0]
+    spec = write_spec(folder, {"dim": world.indexes[0].model.dim, "attributes": workload.attributes})
+    features = pyarrow.json.read_json(folder / "ads.jsonl")["features"]
+    tables = [
+        table.select(["id", "targeting", "bid"]).append_column(
+            "features", features.take(table["id"].to_numpy() % len(features))
+        )
+        for table in workload.tables()
+    ]
+    index = loaded(Index.from_file(spec, "cpu", 1, model=bundle, store=world.store), tables)
+    users = (
+        "--model",
+        bundle,
+        "--events",
+        folder / "events.parquet",
+        "--profiles",
+        folder / "profiles.parquet",
+    )
+    local = ("--index", spec, "--ads", write_parquet(folder / "ads.parquet", tables), "--threads", 1)
+    requests = [
+        request | {"attributes": workload.request(number)["attributes"]}
+        for number, request in enumerate(world.requests)
+    ]
+    with _interfaces(index, local, users) as (engines, search):
+        return _searches(report, "A user, through a model", engines, requests, search)
+
+
+@contextmanager
+def _interfaces(
+    index: Index, local: tuple[object, ...], users: tuple[object, ...] = ()
+) -> Iterator[tuple[Engines, Command]]:
+    """`local` and `users` are the options that give a command the same ads and the same model."""
+    with (
+        piped("search", *local, *users) as search,
+        server("serve", *local, *users) as node,
+        server("router", "--shard", node.address, *users) as router,
+        Client(node.address) as direct,
+        Client(router.address) as routed,
+    ):
+        yield {"Python": index, "gRPC": direct, "router": routed}, search
+
+
+def _searches(report: Report, title: str, engines: Engines, requests: list[Any], search: Command) -> float:
+    if len({str(engine.search(requests[0]).to_dict()) for engine in engines.values()}) > 1:
+        raise AssertionError("the interfaces disagree")
+    return _row(report, title, {name: engine.search for name, engine in engines.items()}, requests, search)
 
 
 def _row(
@@ -77,7 +127,7 @@ def _row(
     title: str,
     calls: dict[str, Callable[[Any], object]],
     inputs: list[Any],
-    command: Callable[[bytes], bytes] | None = None,
+    command: Command | None = None,
 ) -> float:
     """Returns the most that an interface adds."""
     by_number = {name: lambda at, call=call: call(inputs[at]) for name, call in calls.items()}
