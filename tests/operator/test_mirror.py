@@ -1,7 +1,12 @@
 """News of one object comes from watches, listings and writes, in any order."""
 
+import asyncio
+
+import pytest
+
 from mirach_operator.children.names import INSTANCE
 from mirach_operator.kinds import SERVICE
+from mirach_operator.running import program
 from mirach_operator.running.mirror import Mirror
 
 KEY = "team", "ads"
@@ -29,6 +34,26 @@ def test_a_listing_drops_only_what_it_could_have_seen():
         mirror.note(SERVICE, each)
     mirror.correct(SERVICE, "team", {"items": [], "metadata": {"resourceVersion": "20"}})
     assert mirror.of(SERVICE, KEY) + mirror.of(SERVICE, ("other", "ads")) == kept
+
+
+def test_what_went_before_the_watches_began_is_noticed_within_seconds(monkeypatch):
+    class EmptyApi:
+        async def listing(self, *_):
+            return {"items": [], "metadata": {"resourceVersion": "20"}}
+
+    async def sleep(seconds):
+        if seconds > 5:
+            raise TimeoutError
+
+    async def remaining():
+        operator = program._Operator(EmptyApi(), None, None, [])
+        operator.mirror.note(SERVICE, service(5))
+        with pytest.raises(TimeoutError):
+            await operator.keep_listing()
+        return operator.mirror.of(SERVICE, KEY)
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    assert asyncio.run(remaining()) == []
 
 
 def test_a_relabelled_child_wakes_both_indexes():

@@ -282,6 +282,17 @@ def test_routers_move_only_to_a_set_that_is_as_fresh():
     assert roles(cluster.settle()) == [("Main", 100, 2, None)]
 
 
+@pytest.mark.parametrize(
+    ("limit_s", "behind_s", "expected"),
+    [(60, 31, "Stale"), (60, 29, "Ready"), (600, 31, "Ready"), (4, 3, "Ready")],
+)
+def test_lag_is_reported_before_nodes_refuse(limit_s, behind_s, expected):
+    cluster = Simulation(nodes={"maxStalenessSeconds": limit_s})
+    cluster.settle()
+    hear(cluster, "cpu1", staleness_s=behind_s)
+    assert reason(cluster.settle()) == expected
+
+
 def test_a_new_attribute_restarts_no_node_and_is_ready_once_all_know_it():
     cluster = Simulation(shards=2)
     cluster.settle()

@@ -13,6 +13,7 @@ OWN_VECTORS = "own-vectors"  # the GENERATION of indexers without a model
 SOURCE = "mirach.dev/source"  # of nodes: where their ads come from
 DIGEST = "mirach.dev/digest"  # an annotation: of the child as it was built, or of a pod's template
 BUILT_AS = "mirach.dev/built-as"  # an annotation: the child's name, which tells it from a copy
+MAX_STALENESS = "mirach.dev/max-staleness"  # an annotation of nodes: their limit, in seconds
 ROUTES = "mirach.dev/routes"  # an annotation of routers: the sets in their file, with commas between
 
 Labels = dict[str, str]

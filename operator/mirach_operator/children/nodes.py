@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mirach_operator.children import workloads
-from mirach_operator.children.names import SOURCE, shard_name, shard_selector
+from mirach_operator.children.names import MAX_STALENESS, SOURCE, shard_name, shard_selector
 from mirach_operator.children.network import service
 from mirach_operator.children.programs import POD_NAME, Program
 from mirach_operator.index import Index, NodeSet
@@ -41,6 +41,7 @@ def _program(index: Index, nodes: NodeSet, shard: int, threads: int) -> Program:
     program.option("threads", threads)
     program.option("fronts", nodes.pods.fronts or None)
     program.option("max-staleness", nodes.pods.max_staleness_seconds)
+    program.annotations[MAX_STALENESS] = str(nodes.pods.max_staleness_seconds)
     program.args.append(f"--replica-name={POD_NAME}")
     if snapshots := index.spec.snapshots:
         claim = snapshots.claim_name

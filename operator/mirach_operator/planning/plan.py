@@ -18,12 +18,10 @@ from mirach_operator.planning.view import (
     View,
     annotation,
     is_ending,
-    is_ready,
     is_rolled_out,
     label,
     mounted,
     name_of,
-    routes_of,
 )
 
 _KINDS = {kind.name: kind for kind in CHILDREN}
@@ -107,8 +105,7 @@ def _secrets_of_new_pods(write: Write) -> set[str]:
 
 def _deletions(view: View, built: dict[Place, Manifest], is_rolling: bool) -> Iterator[Write]:
     # The status may not know every set, as after a restore from a backup.
-    used = {name for router in view.routers if is_ready(router) for name in routes_of(router)}
-    used |= {name.partition("-")[2] or OWN_VECTORS for name in used}
+    used = view.sets_in_use | {name.partition("-")[2] or OWN_VECTORS for name in view.sets_in_use}
     used -= {label(child, each) for child in built.values() for each in (SET, GENERATION)}
     rolling = {
         label(child, COMPONENT)

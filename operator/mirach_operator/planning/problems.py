@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from mirach_operator.children.names import COMPONENT, GENERATION, OWN_VECTORS, SET, SHARD
+from mirach_operator.children.names import COMPONENT, GENERATION, MAX_STALENESS, OWN_VECTORS, SET, SHARD
 from mirach_operator.children.workloads import GPU_VENDOR
 from mirach_operator.kinds import DEPLOYMENT, Manifest
 from mirach_operator.planning.view import (
     Problem,
+    Reading,
     View,
+    annotation,
     condition,
     is_ending,
     is_ready,
@@ -19,6 +21,7 @@ from mirach_operator.planning.view import (
 
 _UNPULLED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _OWN_ERROR = "Error: "  # begins the last line of a command that explains its end
+_LEAST_LAG_S = 10  # that is worth a warning
 _ADVICE = {  # a command's, as whoever writes a resource can follow it
     "--accept-partial": "kafka.acceptPartial",
     "a --generation of its own": "a folder of its own, and this one was overwritten",
@@ -121,12 +124,21 @@ def _of_containers(pod: Manifest) -> Iterator[Problem]:
 def _of_reading(pod: Manifest, view: View) -> Iterator[Problem]:
     if (reading := view.readings.get(name_of(pod))) is None:
         return
-    if label(pod, COMPONENT) == "node" and (problem := _explained(reading.problem or "", pod)):
-        yield problem
+    if label(pod, COMPONENT) == "node":
+        yield from filter(None, [_explained(reading.problem or "", pod) or _lag(pod, reading, view)])
     for route in reading.routes:
         has_bundle = "-" in route.name
         if has_bundle and route.problem and not route.model:
             yield Problem("BadModel", f"Routers cannot use the model of set {route.name}", route.problem)
+
+
+def _lag(node: Manifest, reading: Reading, view: View) -> Problem | None:
+    """A node itself says nothing until it refuses searches, which is too late for a warning."""
+    limit_s = int(annotation(node, MAX_STALENESS) or 0)
+    if label(node, SET) in view.sets_in_use and (reading.staleness_s or 0) > max(limit_s / 2, _LEAST_LAG_S):
+        detail = f"it refuses searches from {limit_s} s behind; look at Kafka and the indexers"
+        return Problem("Stale", f"Changes are late at {_subject(node)}", detail)
+    return None
 
 
 def _explained(text: str, pod: Manifest) -> Problem | None:

@@ -21,7 +21,6 @@ from mirach_operator.planning.view import (
     is_ready,
     is_rolled_out,
     name_of,
-    routes_of,
 )
 
 FIGURES_INTERVAL = timedelta(seconds=10)
@@ -89,8 +88,7 @@ def events(old: IndexStatus, new: IndexStatus) -> Iterator[Event]:
 
 def _serving(index: Index, view: View, members: Sequence[Member]) -> list[str]:
     """The sets that answer. There are none unless both users and vectors are answered, where both are."""
-    names = {name for router in view.routers if is_ready(router) for name in routes_of(router)}
-    routed = [each for each in members if each.nodes.name in names]
+    routed = [each for each in members if each.nodes.name in view.sets_in_use]
     whole = [each.nodes for each in routed if view.ready_replicas(index, each.nodes)]
     needed = {not each.nodes.bundle for each in routed if each.is_routed}
     return [nodes.name for nodes in whole] if needed <= {not nodes.bundle for nodes in whole} else []

@@ -58,6 +58,10 @@ class View:
     def routers(self) -> list[Manifest]:
         return [pod for pod in self.pods if label(pod, COMPONENT) == "router"]
 
+    @cached_property
+    def sets_in_use(self) -> set[str]:
+        return {name for router in self.routers if is_ready(router) for name in routes_of(router)}
+
     def deployment(self, name: str) -> Manifest | None:
         found = self.children.get((DEPLOYMENT.name, name))
         return found if found and not is_ending(found) else None
