@@ -91,7 +91,9 @@ def _split(record: Any) -> tuple[Any, str]:
 
 
 def _has_many_brackets(text: str) -> bool:
-    return text.count("[") + text.count("{") > MAX_DEPTH
+    """Finding the last one is far quicker than counting through an embedding."""
+    end = max(text.rfind("["), text.rfind("{")) + 1
+    return text.count("[", 0, end) + text.count("{", 0, end) > MAX_DEPTH
 
 
 def _stub(record: Any, note: str) -> dict[str, Any]:
