@@ -4,13 +4,13 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, Message
 
 from mirach_features.definition.config import decode_json
 from mirach_features.stores.records import Record, parse_record
 from mirach_features.stores.store import Store, StoreError, now_us
 from mirach_protocol.errors import InvalidInput
-from mirach_protocol.kafka import Cluster, next_batch
+from mirach_protocol.kafka import Cluster, close, next_batch
 
 DEFAULT_GROUP = "mirach-features"
 _MESSAGES_A_BATCH, _POLL_S, _RETRY_S = 10_000, 0.1, 0.25
@@ -43,7 +43,7 @@ class Feed:
     def run(self, until_caught_up: bool = False) -> None:
         self._cluster.partition_count(self._topic)
         # A feed that died holds its partitions until its session ends: 45 s by default.
-        settings = {"enable.partition.eof": True, "session.timeout.ms": 10_000}
+        settings = {"enable.partition.eof": True, "session.timeout.ms": 10_000, "on_commit": _warn_of}
         consumer = self._cluster.consumer(self._group, settings)
         behind = {-1}  # until the group has given out partitions
 
@@ -65,14 +65,11 @@ class Feed:
                     else:
                         _log.warning("Kafka: %s", error.str())
                 if messages and self._write(*self._parsed(messages)):
-                    try:
-                        consumer.commit(asynchronous=False)
-                    except KafkaException as error:
-                        _log.warning(
-                            "offsets were not committed, so records may repeat: %s", error.args[0].str()
-                        )
+                    consumer.commit(
+                        asynchronous=True
+                    )  # waiting for it would outlast `stop` if Kafka went away
         finally:
-            consumer.close()
+            close(consumer)
 
     def _parsed(self, messages: Sequence[Message]) -> tuple[list[Record], list[Message]]:
         """The valid records, and the message of each."""
@@ -111,3 +108,8 @@ class Feed:
         for rejection in rejections:
             self._reject(sources[rejection.position], rejection.reason)
         return True
+
+
+def _warn_of(failure: KafkaError | None, _partitions: list) -> None:
+    if failure:
+        _log.warning("offsets were not committed, so records may repeat: %s", failure.str())

@@ -37,7 +37,7 @@ _CONSUMER_GUARANTEES = {
 _JAAS_OPTION = re.compile(r"""\b(username|password)\s*=\s*(["'])((?:\\.|(?!\2)[^\\])*)\2""")
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _INCIDENTAL = re.compile(r"^\S+/(bootstrap|\d+): | ?\(after \d+ms in state.*", re.DOTALL)
-_CLOSE_S = 3
+_CLOSE_S = 5
 _log = logging.getLogger("mirach.kafka")
 
 
