@@ -19,7 +19,7 @@ from mirach_protocol.errors import InvalidInput, shown
 from mirach_protocol.scalars import to_id
 
 NO_AD = -1
-ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")  # as a spreadsheet saves one of 12 digits or more
+ROUNDED_ID = re.compile(r"\d[.,]\d+E\+1[1-9]")  # as a spreadsheet saves one of 12 digits or more
 
 
 class Events:
