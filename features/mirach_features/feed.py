@@ -65,9 +65,7 @@ class Feed:
                     else:
                         _log.warning("Kafka: %s", error.str())
                 if messages and self._write(*self._parsed(messages)):
-                    consumer.commit(
-                        asynchronous=True
-                    )  # waiting for it would outlast `stop` if Kafka went away
+                    consumer.commit(asynchronous=True)  # a wait could outlast `stop` while Kafka is away
         finally:
             close(consumer)
 
