@@ -6,7 +6,7 @@ precedes it in its partition. A heartbeat that reaches a turn follows all of tho
 
 import time
 
-_TICK_S = 0.001  # of Kafka's timestamps
+TICK_S = 0.001  # of Kafka's timestamps
 _HURRIED_S = 0.008  # between heartbeats while rows wait for them
 
 
@@ -20,13 +20,13 @@ class Clock:
         return self._awaited_s > self._beaten_s
 
     def turn_of(self, partition: int, published_s: float) -> float:
-        # A producer may linger over a record, or give it any time at all.
-        at_s = min(max(published_s, self._beaten_s, self._last_s.get(partition, 0)), time.time())
+        """A producer may give a record any time at all. If it is too early, the writer's intake mends it."""
+        at_s = min(max(published_s, self._last_s.get(partition, 0)), time.time())
         self._last_s[partition] = at_s
-        return at_s + _TICK_S
+        return at_s + TICK_S
 
     def await_turn(self, turn_s: float) -> None:
-        self._awaited_s = min(max(self._awaited_s, turn_s), time.time() + _TICK_S)
+        self._awaited_s = min(max(self._awaited_s, turn_s, self._beaten_s + TICK_S), time.time() + TICK_S)
 
     def should_hurry(self) -> bool:
         """Whether to ask for the next heartbeat now."""

@@ -72,12 +72,9 @@ class Decision:
             return Write(arrival.partition, row, arrival.value if body else None)
 
         winners = [*verdict.upserts.tolist(), *verdict.deletes.tolist()]
-        # Until a winner's turn comes, its thing must be as the records before it left it.
-        waiting = {ids[at]: at for at in winners if turns_s[at]}
-        for at in np.flatnonzero((verdict.outcomes != STALE) & (heads["action"] != REJECT)).tolist():
-            if at < waiting.get(ids[at], at):
-                self.writes.append(write(at, ABSENT))
-                self._encoding.revise(self.writes[-1:], self._ledgers)
+        for at in _forerunners(heads, verdict, {ids[at]: at for at in winners if turns_s[at]}):
+            self.writes.append(write(at, ABSENT))
+            self._encoding.revise(self.writes[-1:], self._ledgers)
         self.writes += [write(at, versions[at]) for at in winners]
         if kind != "delivery":
             self._note_rejections(kind, arrivals, heads, stored, verdict)
@@ -120,6 +117,13 @@ def _take_turns(kind: str, heads: np.ndarray) -> np.ndarray:
         return np.zeros(len(heads), bool)
     is_bound = heads["campaign_id"] != ABSENT if kind == "ad" else heads["pacing"] > 0
     return is_bound & (heads["action"] == UPSERT) & ~heads["paused"]
+
+
+def _forerunners(heads: np.ndarray, verdict: Verdict, waiting: Mapping[int, int]) -> list[int]:
+    """The rows that these winners, by id, replace. Until a winner's turn, its thing is as they leave it."""
+    effective = np.flatnonzero((verdict.outcomes != STALE) & (heads["action"] != REJECT))
+    pairs = zip(effective.tolist(), heads["id"][effective].tolist(), strict=True)
+    return [at for at, number in pairs if at < waiting.get(number, at)]
 
 
 def _unencoded(earlier: bytes, rejected: Arrival, is_stop: bool) -> bytes:

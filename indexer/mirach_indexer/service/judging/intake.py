@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from mirach_indexer.service.clock import TICK_S
 from mirach_indexer.service.envelopes import Envelope, Heartbeat, Names, read_envelope
 from mirach_indexer.service.judging.ledger import Ledger
 from mirach_protocol.log.entries import Mark, Progress
@@ -54,6 +55,9 @@ def take_in(
             )
             if origin > progress.origins.get(source, (-1, -1)):
                 progress.origins[source] = origin
+                # Kafka took it after its partition's last heartbeat, which another sorter may have sent.
+                beaten_s = max(progress.marks.get(envelope.partition, _NEVER).at_s, progress.complete_s)
+                envelope.turn_s = max(envelope.turn_s, beaten_s + TICK_S)
                 arrivals.append(
                     Arrival(partition, message.offset(), envelope, message.value(), envelope.fault)
                 )
