@@ -67,6 +67,7 @@ class Follower:
         self._is_ready, self._is_first, self._is_alone = False, True, True
         self.has_been_ready, self._fault = False, ""
         self._lag: int | None = None
+        self._reported_s = 0.0  # the `complete_s` by which publishers know how long it may serve
         self._announced_s = self._save_at_s = self._report_at_s = math.inf
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="follower", daemon=True)
@@ -85,8 +86,10 @@ class Follower:
 
     def problem(self) -> str | None:
         staleness_s = self.staleness_s()
-        if self._is_ready and staleness_s <= self._max_staleness_s:
-            return None
+        if self._is_ready:
+            staleness_s = max(staleness_s, time.time() - self._reported_s)
+            if staleness_s <= self._max_staleness_s:
+                return None
         cause, replica = self._fault, self._replica
         if replica and replica.is_partial:
             return cause or f"the index log {self._topics.log} is still being filled from another generation"
@@ -196,7 +199,7 @@ class Follower:
 
         A publisher waits for no generation that lags, so beside others it catches up with the input itself.
         """
-        caught_up_s = min(replica.applied.checked_s, math.inf if self._is_alone else replica.complete_s)
+        caught_up_s = min(replica.caught_up_s, math.inf if self._is_alone else replica.complete_s)
         if replica.unknown_schemas:
             self._fault = "the index log's schema is damaged; restart the indexers"
         elif caught_up_s > self._announced_s:
@@ -211,7 +214,8 @@ class Follower:
 
     def _report(self, replica: Replica) -> None:
         self._report_at_s = time.monotonic() + _REPORT_INTERVAL_S
-        serves_until_s = replica.complete_s + self._max_staleness_s
+        self._reported_s = replica.complete_s
+        serves_until_s = self._reported_s + self._max_staleness_s
         self._reporter.report(replica.bookmark.log_id, replica.applied.progresses, serves_until_s)
 
     def _withdraw(self) -> None:

@@ -44,7 +44,8 @@ class Reach(NamedTuple):
 class Replica:
     """`model` is the one that the log must have. None takes whichever it names.
 
-    No row waits for its turn past `max_staleness_s`: the shard does not serve until that turn has come.
+    To save memory, a row is applied early if the shard will not serve before its turn anyway: one that is
+    older than `max_staleness_s`, or than a replica that is still catching up.
     """
 
     def __init__(
@@ -58,10 +59,12 @@ class Replica:
         self._model, self.is_partial = model, False
         self.bookmark, self._shard, self._topic = bookmark, shard, topic
         self._max_staleness_s, self._turns = max_staleness_s, Turns()
+        self._opened_s = time.time()
+        self._early_s = 0.0  # the latest turn that may have been applied early while catching up
         self._turns.admit(bookmark.waiting, -1)
         bookmark.waiting = []
         self.complete_s = 0.0  # every change published before this time is applied
-        self.applied = self._read = Reach([], 0.0, 0.0)
+        self.applied = self._earlier = Reach([], 0.0, 0.0)
         self.unknown_schemas: set[int] = set()  # partitions whose schema entry is damaged
         self._complete_s = dict.fromkeys(bookmark.places, 0.0)
         if bookmark.schema:
@@ -75,16 +78,20 @@ class Replica:
     def has_rows_due(self) -> bool:
         return self._turns.next_s <= self._reached_s({})
 
+    @property
+    def caught_up_s(self) -> float:
+        """The shard has, in their order, all the rows that the log had at this time."""
+        return self.applied.checked_s if self._early_s <= self._reached_s({}) else 0.0
+
     def to_save(self) -> Bookmark:
         return replace(self.bookmark, waiting=self._turns.waiting())
 
     def settle(self) -> None:
-        """Moves `applied` on. Some row may always be waiting, so it is often a moment of the recent past."""
+        """Moves `applied` on. Some row may always be waiting, so it also tries one earlier moment."""
         now = Reach([*self.bookmark.progresses.values()], self.bookmark.checked_s, self._turns.latest_s)
-        if now.turn_s < self._turns.next_s:
-            self.applied = self._read = now
-        elif self._read.turn_s < self._turns.next_s:
-            self.applied, self._read = self._read, now
+        for reach in (self._earlier, now):
+            if reach.turn_s < self._turns.next_s:
+                self.applied, self._earlier = reach, now
 
     def apply(self, messages: Iterable[Any], is_serving: bool) -> None:
         """Raises InvalidInput, before it applies any row, if the log does not fit this shard."""
@@ -106,13 +113,15 @@ class Replica:
                 rows += [] if entry.is_rejection else [Row(*entry.thing, ABSENT, DELETE)]
             else:
                 self._skip(message, is_serving)
-        reached_s = self._reached_s(progresses)
+        reached_s = max(self._reached_s(progresses), 0 if is_serving else self._opened_s)
         rows = self._turns.admit(rows, reached_s)
         rows += self._turns.release(reached_s, _RELEASED_ROWS if is_serving else math.inf)
         if rows:
             self._shard.apply(to_rows(rows, self._shard.spec.dim))
             if is_serving:
                 self._measure(rows, began_ns)
+            else:
+                self._early_s = min(max(self._early_s, *[row.turn_s for row in rows]), self._opened_s)
         self._advance(progresses)
 
     def _check(self, progress: Progress) -> None:

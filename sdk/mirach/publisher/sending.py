@@ -26,6 +26,7 @@ from mirach_protocol.replies import Rejection
 from mirach_protocol.spec import read_spec
 
 _TOO_LONG_FOR_TOPIC = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+_LONG_BYTES = 1 << 18  # a quarter of what a topic takes by default
 _PRODUCER = {"message.max.bytes": MAX_MESSAGE_BYTES, "queue.buffering.max.kbytes": 65_536}
 _tracer = trace.get_tracer("mirach")
 _log = logging.getLogger("mirach.publisher")
@@ -72,7 +73,8 @@ class Publisher:
         self._encoder = Encoder(spec, "features" if spec.model else self._takes())
         self._is_indexed: bool | None = None
         self._sent = array("q")  # partition, offset and position of each valid record since the last wait
-        self._given, self._remembered, self._last_kind = 0, remembered, ""
+        self._given, self._remembered = 0, remembered
+        self._last_kind, self._was_long_stop = "", False
         self._late_stops: list[tuple[Outgoing, str]] = []  # records that the topic refused
         self._rejections_read: Survey | None = None
         with suppress(ConnectionError):  # the first indexer has yet to create it
@@ -95,10 +97,7 @@ class Publisher:
             try:
                 self._send_all(records, headers, report)
             finally:
-                self._producer.flush()
-                while self._late_stops:
-                    self._send_stop(*self._late_stops.pop(0), headers)
-                self._producer.flush()
+                self._flush(headers)
             self._raise_failure()
         report.rejected.sort(key=lambda rejection: rejection.position)
         report.warning = self._warn_if_unread()
@@ -142,7 +141,7 @@ class Publisher:
             first, self._given = self._given - earlier, self._given + batch.records
             for at in range(batch.records):
                 outgoing = messages.popleft()
-                self._keep_order(outgoing.kind)
+                self._keep_order(outgoing, headers)
                 if reason := reasons.get(at) or outgoing.fault:
                     report.rejected.append(Rejection(first + at, reason))
                     self._send_stop(outgoing, reason, headers)
@@ -169,12 +168,23 @@ class Publisher:
                 return "embedding"
         return "either"
 
-    def _keep_order(self, kind: str) -> None:
-        """Across partitions, a record comes after only those that Kafka had when it was sent."""
-        if kind in ("ad", "campaign") and kind != self._last_kind:
-            self._producer.flush()
+    def _keep_order(self, outgoing: Outgoing, headers: dict) -> None:
+        """Across partitions, a record comes after only those that Kafka had when it was sent.
+
+        It also waits behind a long record that the topic may refuse, whose stand-in must come first.
+        """
+        kind = outgoing.kind if outgoing.kind in ("ad", "campaign") else self._last_kind
+        if kind != self._last_kind or self._was_long_stop:
+            self._flush(headers)
             self._raise_failure()
-            self._last_kind = kind
+        self._last_kind = kind
+        self._was_long_stop = len(outgoing.value) > _LONG_BYTES and outgoing.stop("") is not None
+
+    def _flush(self, headers: dict) -> None:
+        self._producer.flush()
+        while self._late_stops:
+            self._send_stop(*self._late_stops.pop(0), headers)
+        self._producer.flush()
 
     def _send_stop(self, outgoing: Outgoing, reason: str, headers: dict) -> None:
         if stop := outgoing.stop(reason):
