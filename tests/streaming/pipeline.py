@@ -3,7 +3,7 @@
 import json
 import threading
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import yaml
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
@@ -141,9 +141,19 @@ class Pipeline(ExitStack):
         wait_until(lambda: is_done(self.messages(topic)), what="compaction")
 
     def delete(self, *topics):
+        """A running indexer may create them again at once."""
+
+        def ids():
+            found = set()
+            for topic in topics:
+                with suppress(ConnectionError):
+                    found.add(survey(self.admin, topic).topic_id)
+            return found
+
+        old = ids()
         for deleted in self.admin.delete_topics(list(topics)).values():
             deleted.result(30)
-        wait_until(lambda: not self.admin.list_topics(timeout=10).topics.keys() & set(topics))
+        wait_until(lambda: not self.admin.list_topics(timeout=10).topics.keys() & set(topics) or ids() - old)
 
     def _spec_file(self, spec):
         return write_spec(self.folder, spec) if spec else self.spec_file

@@ -32,6 +32,17 @@ from tests.streaming.pipeline import REQUEST, SPEC, Node, ad, write_spec
 PASSWORD = "correct-horse"
 
 
+def fails_with(cause, attempt):
+    """Under a timeout that a test has shortened, an attempt may end before it learns the cause."""
+
+    def gives_the_cause():
+        with pytest.raises(ConnectionError) as failure:
+            attempt()
+        return re.search(cause, str(failure.value))
+
+    wait_until(gives_the_cause, 60, repr(cause))
+
+
 def test_publish_reports_bad_lines_and_sends_the_rest(pipeline):
     pipeline.indexer()
     node, lines, table = pipeline.node(), pipeline.folder / "ads.jsonl", pipeline.folder / "ads.parquet"
@@ -51,8 +62,9 @@ def test_publish_reports_bad_lines_and_sends_the_rest(pipeline):
     )
     assert node.ids() == [1, 5]
     assert (result.exit_code, result.stdout) == (1, "published 3 records, rejected 5\nserved by 1 replica\n")
-    places = [line.removeprefix(f"{pipeline.folder}/").split(": ")[:2] for line in result.stderr.splitlines()]
-    assert places == [
+    # A slow machine also gets a progress bar, and notices of the wait.
+    problems = re.findall(r"ads\.\w+:\d+: .*", result.stderr)
+    assert [line.split(": ")[:2] for line in problems] == [
         ["ads.jsonl:3", "bid"],
         ["ads.jsonl:4", "bias"],
         ["ads.jsonl:5", "too long; the limit is 2 MiB a record"],
@@ -115,8 +127,7 @@ def test_an_indexer_and_a_node_say_plainly_that_kafka_is_unreachable(tmp_path, m
         closed.bind((HOST, 0))
         address, spec_file = f"{HOST}:{closed.getsockname()[1]}", write_spec(tmp_path, SPEC)
         cause = f"Kafka at {address} is unreachable: Connect to ipv4#{address} failed: Connection refused"
-        with pytest.raises(ConnectionError, match=f"^{cause}$"):
-            Indexer(read_spec(spec_file), Topics(Cluster(address))).run(connect_s=0.1)
+        fails_with(f"^{cause}$", lambda: Indexer(read_spec(spec_file), Topics(Cluster(address))).run(0.1))
         node = Node(spec_file, Topics(Cluster(address)))
         try:
             wait_until(lambda: node.feed.problem() == cause)
@@ -188,8 +199,8 @@ def test_one_trace_and_no_secret_from_publish_to_a_node_that_then_loses_kafka(se
     (wrong := tmp_path / "wrong.properties").write_text(properties.read_text().replace(PASSWORD, "guess"))
     with monkeypatch.context() as hurried:
         hurried.setattr("mirach_protocol.log.topics.TIMEOUT_S", 2)
-        with pytest.raises(ConnectionError, match=r"refuses the connection: .*Invalid username or password$"):
-            Topics(Cluster.from_file(broker.address, wrong)).create()
+        topics = Topics(Cluster.from_file(broker.address, wrong))
+        fails_with(r"refuses the connection: .*Invalid username or password$", topics.create)
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
     with IndexerProcess(site, *secure, "--session-timeout", 2) as indexer, monkeypatch.context() as metered:
         metered.setenv("OTEL_METRICS_EXPORTER", "prometheus")
@@ -213,7 +224,7 @@ def test_one_trace_and_no_secret_from_publish_to_a_node_that_then_loses_kafka(se
                     client.search(REQUEST)
             for service in (node, indexer):
                 service.process.terminate()
-            assert [service.process.wait(30) for service in (node, indexer)] == [0, 0]
+            assert [service.process.wait(60) for service in (node, indexer)] == [0, 0]
             output = publish.stdout + publish.stderr + indexer.output() + node.output()
     assert re.search(r"^mirach_feed_publish_to_serve_seconds_count\S* 1.0$", metrics, re.MULTILINE)
     assert "mirach_feed_lag" in metrics

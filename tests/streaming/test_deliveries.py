@@ -1,14 +1,16 @@
 """An embedded index with a model: ads carry features, and deliveries change nothing but their vectors."""
 
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from mirach import Index
+from mirach_node.store.contents import Contents
 from mirach_protocol.errors import InvalidInput
 from tests.gpu.devices import require_gpu
 from tests.streaming.models import IDS, SPEC, Plain, ad, delivery, modelled, observed, random_records
@@ -83,12 +85,15 @@ def test_concurrent_calls_end_as_the_highest_versions():
     assert observed(index) == observed(final)
 
 
-def test_a_context_lasts_as_long_as_its_ad_and_without_one_as_long_as_a_delete():
+def test_a_context_lasts_as_long_as_its_ad_and_without_one_as_long_as_a_delete(monkeypatch):
+    now_s = 1e9
+    monkeypatch.setattr("mirach_node.shard.Contents", partial(Contents, clock=lambda: now_s))
+    monkeypatch.setattr("mirach.index.holdings.time", SimpleNamespace(time=lambda: now_s))
     index, final = (modelled(Plain(), deleteRetention=1) for _ in range(2))
-    final.apply([ad(1), ad(2), ad(3), delivery(1, 5), delivery(2, 4)])  # first, as it may compile kernels
+    final.apply([ad(1), ad(2), ad(3), delivery(1, 5), delivery(2, 4)])
     index.apply([delivery(1, 5, version=5), delivery(2, 5, version=5), delivery(3, 5, version=5), ad(3)])
     index.apply([ad(1), {"id": 3, "deleted": True}])
-    time.sleep(1.1)
+    now_s += 1.1
     assert index.apply([delivery(1, 4, version=4), delivery(2, 4, version=4), ad(2), ad(3)]).stale == 1
     assert observed(index) == observed(final)
 

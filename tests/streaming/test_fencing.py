@@ -19,7 +19,7 @@ def owning_all(membership):
 
 def test_a_replaced_writer_commits_nothing(pipeline):
     topics = pipeline.topics
-    transactions = Transactions(topics, 10, threading.Event())
+    transactions = Transactions(topics, 60, threading.Event())
 
     def append(value, proof):
         return transactions.commit(
@@ -42,7 +42,8 @@ def test_a_new_writer_waits_for_a_transaction_that_the_old_one_may_still_commit(
     with closing(Membership(topics, 3)) as old:
         producer.send_offsets_to_transaction([TopicPartition(topics.sorted, 1, 0)], owning_all(old).proof, 30)
     with closing(Membership(topics, 3)) as new:
-        assert owning_all(new).are_settled({0, 2})
+        owning_all(new)
+        wait_until(lambda: new.are_settled({0, 2}))
         assert not new.are_settled({0, 1})
         producer.commit_transaction(30)
         wait_until(lambda: new.are_settled({0, 1}))

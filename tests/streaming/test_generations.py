@@ -38,7 +38,7 @@ def expire(pipeline, topic, partitions):
         done.result(30)
 
 
-def test_a_generation_fills_itself_while_updates_flow_and_again_after_days_away(pipeline):
+def test_a_generation_fills_itself_while_updates_flow_and_again_after_days_away(pipeline, monkeypatch):
     rng, green, topics = random.Random(2), Held(), pipeline.topics
     indexes, rejected = [modelled(Plain()), modelled(Plain("green", 3, "weight"))], []
 
@@ -46,6 +46,10 @@ def test_a_generation_fills_itself_while_updates_flow_and_again_after_days_away(
         pipeline.send(*(records := random_records(rng, 60, turn)))
         rejected.extend(indexes[0].apply(records).rejected)
         indexes[1].apply(records)
+
+    def be_patient(seconds):
+        """A generation waits this long for another's rejections, and then repeats them."""
+        monkeypatch.setattr("mirach_indexer.service.writing.complaints._PATIENCE_S", seconds)
 
     def compare(replicas):
         assert len(pipeline.settle()) == replicas
@@ -64,8 +68,10 @@ def test_a_generation_fills_itself_while_updates_flow_and_again_after_days_away(
     nodes.append(pipeline.node(WIDE, "green", **options))
     assert green.is_reading.wait(60)
     nodes[1].refuses("still being filled")
+    be_patient(0.2)
     send(2)
     assert pipeline.settle() == ["same, generation plain"]
+    be_patient(20)
     green.may_go.set()
     nodes[1].ready()
     send(4)
@@ -83,10 +89,12 @@ def test_a_generation_fills_itself_while_updates_flow_and_again_after_days_away(
     cuts = [TopicPartition(topics.sorted, at, each.sorted_place.offset) for at, each in logged.items()]
     for done in pipeline.admin.delete_records(cuts).values():
         done.result(30)
+    be_patient(0.2)
     send(8)
     pipeline.indexer(model=Plain())
     nodes[0] = pipeline.node(generation="plain", **options).ready()
     assert observed(nodes[0].index) == observed(indexes[0])
+    be_patient(20)
     pipeline.indexer(WIDE, model=green)
     compare(2)
     assert len(pipeline.rejected()) == len(rejected)

@@ -1,6 +1,7 @@
 """Compaction, retention, redelivery, and topics that are damaged, truncated or created again."""
 
 import json
+import math
 import time
 
 import pytest
@@ -11,7 +12,7 @@ from mirach_indexer.service.envelopes import Envelope, read_envelope
 from mirach_indexer.service.indexer import Indexer
 from mirach_protocol.errors import InvalidInput
 from mirach_protocol.kafka import Cluster
-from mirach_protocol.log.entries import RECORD_HEADER
+from mirach_protocol.log.entries import RECORD_HEADER, read_entry
 from mirach_protocol.log.reader import Place, Reader, Truncated
 from mirach_protocol.log.sealing import seal
 from mirach_protocol.log.things import partition_of
@@ -27,6 +28,10 @@ def keys(messages):
 
 
 def test_compaction_keeps_the_last_good_record_a_stop_and_a_delete(pipeline):
+    def has_each_history_once(found):
+        pipeline.send(ad(9), key="ad/9")  # closes the segment, once the broker has the new settings
+        return sum(key != b"ad/9" for key in keys(found)) == len(histories)
+
     stop, topics = pipeline.indexer(), pipeline.topics
     delivery = {"type": "delivery", "id": 1, "version": 2, "context": {"clicks_1h": 61}}
     histories = {
@@ -40,9 +45,7 @@ def test_compaction_keeps_the_last_good_record_a_stop_and_a_delete(pipeline):
         for key, records in histories.items():
             pipeline.send(*records[turn : turn + 1], key=key)
         pipeline.settle()
-    configure(pipeline.admin, topics.campaigns, {"segment.ms": 100})
-    pipeline.send(ad(9), key="ad/9")  # closes the segment
-    pipeline.compact(topics.campaigns, lambda found: len(found) == 6)
+    pipeline.compact(topics.campaigns, has_each_history_once)
     pipeline.compact(topics.log, lambda found: keys(found).count(b"ad/1") == keys(found).count(b"ad/4") == 1)
     stop()
     pipeline.delete(topics.sorted)  # so the compacted input is read again
@@ -99,15 +102,17 @@ def test_a_delete_is_forgotten_after_its_retention_and_so_is_a_snapshot_from_bef
     wait_until(lambda: node.ids() == [1, 2])
 
 
-def test_time_spent_in_a_backlog_does_not_count_against_a_delete(new_pipeline):
-    pipeline = new_pipeline(SPEC | {"deleteRetention": "6s"})
+def test_time_spent_in_a_backlog_does_not_count_against_a_delete(pipeline):
     stop = pipeline.indexer()
     pipeline.send({"id": 1, "version": 9, "deleted": True})
     pipeline.settle()
     stop()
+    stopped_s = time.time()
+    (delete,) = (each for each in pipeline.messages(pipeline.topics.log) if each.key() == b"ad/1")
+    retention_s = math.ceil(stopped_s - read_entry(delete.key(), delete.value()).written_s)
     pipeline.send(*[{"id": 1, "version": 0, "deleted": True}] * 3000, ad(1, version=8))
-    time.sleep(6)
-    pipeline.indexer()
+    time.sleep(retention_s)
+    pipeline.indexer(SPEC | {"deleteRetention": f"{retention_s}s"})
     pipeline.settle()
     assert pipeline.node().ready().ids() == []
 
