@@ -11,7 +11,7 @@ import pyarrow.json
 from benchmarks import controls
 from benchmarks.indexes import loaded
 from benchmarks.interfaces.commands import ENCODER, piped, server, write_lines, write_parquet
-from benchmarks.model.serving import _build, _World
+from benchmarks.model.serving import World, build_world
 from benchmarks.report import Report
 from benchmarks.timing import latencies
 from benchmarks.workload import Workload
@@ -26,7 +26,7 @@ Command = Callable[[bytes], bytes]
 
 def measure(report: Report, folder: Path, smoke: bool, seed: int) -> str:
     (modelled := folder / "modelled").mkdir()
-    world, added = _build(modelled, *((300, 20, 50) if smoke else (1_000, 60, 1_000)), seed), []
+    world, added = build_world(modelled, *((300, 20, 50) if smoke else (1_000, 60, 1_000)), seed), []
     for ads in _sizes(smoke):
         workload = Workload(ads, 0.1, seed, 96, 6)
         added += _measure(report, folder, workload, smoke), _measure_users(report, world, workload)
@@ -72,7 +72,7 @@ def _measure(report: Report, folder: Path, workload: Workload, smoke: bool) -> f
     return added
 
 
-def _measure_users(report: Report, world: _World, workload: Workload) -> float:
+def _measure_users(report: Report, world: World, workload: Workload) -> float:
     """The same rules, without campaigns. A model of the default sizes makes the vectors."""
     folder, bundle = world.folder, world.bundles[0]
     spec = write_spec(folder, {"dim": world.indexes[0].model.dim, "attributes": workload.attributes})

@@ -89,16 +89,18 @@ class Postcodes(_Distinct):
 
     def __init__(self, ads: int, seed: int) -> None:
         super().__init__(ads, 1, seed)
-        random = np.random.default_rng([seed, 22])
+        self._codes, self._ends = self._lists(np.random.default_rng([seed, 22]))
+        listed = pa.LargeListArray.from_arrays(self._ends, _five_digits(self._codes))
+        self._spell({"postcode": "string"}, _joined("postcode in [", pc.binary_join(listed, ", "), "]"))
+
+    def _lists(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         lists = [
             (random.integers(self._ALL) + np.arange(random.integers(1, 41))) % self._ALL
             if ad % 500
             else random.choice(self._ALL, self._LONG, replace=False)
-            for ad in range(ads)
+            for ad in range(self.ads)
         ]
-        self._codes, self._ends = np.concatenate(lists), np.cumsum([0, *map(len, lists)])
-        listed = pa.LargeListArray.from_arrays(self._ends, _five_digits(self._codes))
-        self._spell({"postcode": "string"}, _joined("postcode in [", pc.binary_join(listed, ", "), "]"))
+        return np.concatenate(lists), np.cumsum([0, *map(len, lists)])
 
     def _user(self, random: np.random.Generator) -> dict[str, Any]:
         return {"postcode": f"{random.integers(self._ALL):05}"}
@@ -106,6 +108,13 @@ class Postcodes(_Distinct):
     def matcher(self) -> Matcher:
         rows = _inverted(self._codes, np.repeat(np.arange(self.ads), np.diff(self._ends)))
         return lambda user: ids_of(rows.get(int(user["postcode"]), _NONE))
+
+
+class OnePostcode(Postcodes):
+    """So few ads are eligible that any work for each stored ad shows."""
+
+    def _lists(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return random.integers(self._ALL, size=self.ads), np.arange(self.ads + 1)
 
 
 class DeepTrees(_Distinct):

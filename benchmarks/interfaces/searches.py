@@ -13,6 +13,7 @@ from benchmarks.interfaces.corpora import (
     DeepTrees,
     FlatBids,
     HeavyUsers,
+    OnePostcode,
     Postcodes,
     Repeated,
     Standard,
@@ -31,9 +32,8 @@ def measure(report: Report, folder: Path, smoke: bool, seed: int) -> str:
     worst = math.inf
     for title, corpus, index in _cases(smoke, seed):
         report.section(f"{corpus.ads:,} ads, dim {corpus.dim}, {corpus.experts} experts, {title}")
-        requests = [
-            corpus.request(user) for user in range(2 if smoke else 20 if corpus.ads > 50_000 else 200)
-        ]
+        is_quick = corpus.ads <= 50_000 or isinstance(corpus, Postcodes)
+        requests = [corpus.request(user) for user in range(2 if smoke else 200 if is_quick else 20)]
         peer = _peer(corpus, index, requests[0], smoke)
         with nullcontext({}) if smoke else _served(index, folder) as clients:
             for k in KS:
@@ -60,6 +60,7 @@ def _cases(smoke: bool, seed: int) -> Iterator[tuple[str, Standard, Index]]:
         "3% eligible": lambda: Standard(size(500_000), 0.03, seed, 300, 3),
         "users with 5,000 values": lambda: HeavyUsers(size(500_000), 0.1, seed),
         "one in 500 with 50,000 postcodes": lambda: Postcodes(size(300_000), seed),
+        "one postcode each": lambda: OnePostcode(size(4_000_000), seed),
         "all-distinct deep expressions": lambda: DeepTrees(size(300_000), seed),
         "one CPM bid for all": lambda: FlatBids(size(1_000_000), 1, seed),
         "after ten times its size in churn": lambda: Standard(size(200_000), 0.1, seed),

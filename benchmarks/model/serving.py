@@ -45,7 +45,7 @@ _START_S, _SPAN_S = 1_700_000_000, 30 * 86_400
 _CALLERS, _DEADLINE_S, _SWAP_TIMEOUT_S = 4, 1.0, 120
 
 
-class _World(NamedTuple):
+class World(NamedTuple):
     folder: Path  # of ads.jsonl, events.parquet, profiles.parquet and the bundles
     bundles: list[Path]
     indexes: list[Index]
@@ -56,7 +56,7 @@ class _World(NamedTuple):
 def run(report: Report, smoke: bool, seed: int) -> str:
     ads, users, events = (300, 20, 50) if smoke else (100_000, 300, 1000)
     with tempfile.TemporaryDirectory() as folder:
-        world = _build(Path(folder), ads, users, events, seed)
+        world = build_world(Path(folder), ads, users, events, seed)
         report.section(f"Serving a model: {ads:,} synthetic ads, and users with {events:,} events each")
         model = world.indexes[0].model
         added_ms = added_time(report, "In memory", model, world.store, world.requests)
@@ -94,7 +94,7 @@ def added_time(report: Report, title: str, model: Model, store: Store, requests:
     return added_ms
 
 
-def _build(folder: Path, ad_count: int, users: int, events_each: int, seed: int) -> _World:
+def build_world(folder: Path, ad_count: int, users: int, events_each: int, seed: int) -> World:
     random, size = np.random.default_rng(seed), users * events_each
     features = {
         ad: {"topic": f"t{ad % 97}", "tags": [f"a{ad % 31}", f"b{ad % 211}"], "price": float(ad % 500)}
@@ -129,10 +129,10 @@ def _build(folder: Path, ad_count: int, users: int, events_each: int, seed: int)
     requests = [
         {"k": 100, "now": now, "user": {"id": at, "features": {"surface": "feed"}}} for at in range(users)
     ]
-    return _World(folder, bundles, indexes, store, requests)
+    return World(folder, bundles, indexes, store, requests)
 
 
-def _swap_in_node(report: Report, world: _World) -> int:
+def _swap_in_node(report: Report, world: World) -> int:
     file = world.folder / "index.yaml"
 
     def move_to(at: int) -> None:
@@ -146,7 +146,7 @@ def _swap_in_node(report: Report, world: _World) -> int:
         return _swap_and_roll_back(report, "A lone node", world, address, move_to)
 
 
-def _swap_in_router(report: Report, world: _World) -> int:
+def _swap_in_router(report: Report, world: World) -> int:
     file = world.folder / "routes.yaml"
     with ExitStack() as servers:
         routes = []
@@ -164,7 +164,7 @@ def _swap_in_router(report: Report, world: _World) -> int:
 
 
 @contextmanager
-def _command(world: _World, *arguments: str) -> Iterator[str]:
+def _command(world: World, *arguments: str) -> Iterator[str]:
     port, logs = free_port(HOST, 0), ["--events=events.parquet", "--profiles=profiles.parquet"]
     command = [sys.executable, "-m", "mirach", *arguments, *logs, f"--port={port}", "--drain-delay=0"]
     with subprocess.Popen(
@@ -177,7 +177,7 @@ def _command(world: _World, *arguments: str) -> Iterator[str]:
             process.terminate()
 
 
-def _swap_and_roll_back(report: Report, title: str, world: _World, address: str, move_to: Callable) -> int:
+def _swap_and_roll_back(report: Report, title: str, world: World, address: str, move_to: Callable) -> int:
     """Callers ask without a pause, and each reply is compared with that of the model that it names."""
     truths = {index.model.name: index.search_many(world.requests) for index in world.indexes}
     turns, ended, moves_s = itertools.count(), threading.Event(), []

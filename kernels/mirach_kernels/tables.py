@@ -28,6 +28,8 @@ CONTROLS = np.dtype([("campaign", "i4"), ("advertiser", "i4"), ("labels", "i4"),
 FLIGHT = np.dtype([("start_us", "i8"), ("end_us", "i8")])
 # serving: a bit for each slot that holds an ad that is not paused. previous: the segment's page before this.
 PAGE = np.dtype([("serving", "u8"), ("segment", "i4"), ("previous", "i4")])
+# Its pages are full, but for the last.
+SEGMENT = np.dtype([("ads", "i4"), ("last_page", "i4")])
 # pacing: 0 if the campaign is paused or missing.
 CAMPAIGN = np.dtype([("pacing", "f8"), ("start_us", "i8"), ("end_us", "i8"), ("expression", "i8")])
 # A set of `count` items at `pool[start:]`: a bitmap if `room` is DENSE, and otherwise a sorted list.
@@ -44,6 +46,7 @@ class Tables(NamedTuple):
     controls: np.ndarray  # CONTROLS [slots]
     flights: np.ndarray  # FLIGHT [slots], valid where has_flight
     pages: np.ndarray  # PAGE
+    segments: np.ndarray  # SEGMENT
     campaigns: np.ndarray  # CAMPAIGN
     targeting_rows: np.ndarray  # ROW: sets of expressions
     targeting_pool: np.ndarray  # uint32

@@ -130,3 +130,28 @@ def test_a_guessed_bar_never_changes_the_answer(monkeypatch, deviations):
     assert index.search(requests[-1]).eligible == 40_000  # so the next search guesses
     for reply, request in zip(index.search_many(requests), requests, strict=True):
         assert_same_reply(reply, reference.search(request).to_dict())
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_users_who_match_few_expressions_get_the_references_answer_through_churn(threads):
+    numbers, codes = np.random.default_rng(5), 30_000
+
+    def records(ids):
+        crowded = numbers.random(len(ids)) < 0.03  # so that one run of expressions has many pages
+        ages = np.where(crowded, 7, numbers.integers(codes, size=len(ids)))
+        return [
+            ad(n, f"age in [{age}]", vector, paused=n % 9 == 0, advertiser_id=n % 50)
+            for n, age, vector in zip(ids, ages.tolist(), numbers.normal(size=(len(ids), 4)), strict=True)
+        ]
+
+    index, reference = Index(4, TYPES, LABELS, "cpu", threads), Index(4, TYPES, LABELS, "reference")
+    deletes = [{"id": n, "deleted": True} for n in range(0, 70_000, 3)]
+    for changes in (records(range(70_000)), deletes + records(range(0, 70_000, 5))):
+        applied(index, changes), applied(reference, changes)
+        users = [[7], [codes], [7, 8, 20_000], *numbers.integers(codes, size=(3, 2)).tolist()]
+        requests = [ask(1500, numbers.normal(size=(3, 4)), attributes={"age": ages}) for ages in users]
+        requests.append(requests[0] | {"max_per_advertiser": 2})
+        for request, batched in zip(requests, index.search_many(requests), strict=True):
+            assert_same_reply(batched, reference.search(request).to_dict())
+            assert index.search(request) == batched
+        assert index.search_many(requests[:2]) == [index.search(each) for each in requests[:2]]

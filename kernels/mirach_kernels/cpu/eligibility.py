@@ -7,12 +7,14 @@ from numba import int32, int64, uint64
 
 from mirach_kernels.batch import NO_PROGRAM, Batch
 from mirach_kernels.cpu.codegen import inlined, kernel
-from mirach_kernels.cpu.gathers import append_slots, page_bits, prefetch
+from mirach_kernels.cpu.gathers import all_bits, append_slots, page_bits, prefetch
 from mirach_kernels.cpu.guesses import sampled_slots
 from mirach_kernels.tables import PAGE_SLOTS, SEGMENT_ITEMS, Tables
 
 LIST_SLOTS = 8192
 LIST_ROOM = LIST_SLOTS + 4 * PAGE_SLOTS  # for the last page, and for reading ahead
+NARROW_PAGES = 16_384
+_NARROW_SHARE = 16  # following a link to a page costs about as much as scanning this many
 _AHEAD, _STREAM_AHEAD = 96, 512  # ads, in a thin list and in one of nearly all
 _STRANDS = 64
 _SMALLEST_PACING = 1e-30
@@ -59,27 +61,74 @@ def pace_campaigns(
 
 
 @kernel
+def list_narrow_pages(tables: Tables, batch: Batch, failing: np.ndarray, listed: np.ndarray) -> int:
+    """Lists the pages of the segments where some user passes an expression. Returns -1 if they are many."""
+    count, most = 0, min(len(listed), tables.page_count // _NARROW_SHARE)
+    for number in range(len(tables.segments)):
+        pages, all_fail = -(-tables.segments[number].ads // PAGE_SLOTS), True
+        for user in range(len(batch.users) if pages else 0):
+            first_word = batch.programs[batch.users[user].program].first_word
+            all_fail &= all_bits(failing, first_word + number * (SEGMENT_ITEMS // 32))
+        if not all_fail:
+            if count + pages > most:
+                return -1
+            listed[count], count = number, count + pages
+    end = 0
+    while end < count:  # only now that it is sure to pay
+        segment = tables.segments[listed[end]]
+        first, end = end, end - (-segment.ads // PAGE_SLOTS)
+        listed[end - 1] = segment.last_page
+        for at in range(end - 1, first, -1):
+            prefetch(tables.expressions, listed[at] * PAGE_SLOTS)
+            listed[at - 1] = tables.pages[listed[at]].previous
+    return count
+
+
+@kernel
 def list_targeted(
     tables: Tables,
     failing: np.ndarray,
     first_word: int,
-    page: int,
-    end_page: int,
+    narrow: np.ndarray,
+    at: int,
+    end: int,
     enough: int,
     sampling: bool,
     slots: np.ndarray,
 ) -> tuple[int, int]:
-    """Lists serving ads whose own targeting holds, until there are enough. Returns (count, next page)."""
+    """Lists serving ads whose own targeting holds, until there are enough. Returns (count, next `at`).
+
+    `at` counts the pages in `narrow`, or all pages if that is empty.
+    """
     count, pages, expressions = 0, tables.pages, tables.expressions
-    while page < end_page and count < enough:
-        header = pages[uint64(page)]
-        segment_word = first_word + header.segment * (SEGMENT_ITEMS // 32)
-        passing = header.serving & ~page_bits(failing, segment_word, expressions, page * PAGE_SLOTS)
-        if sampling:
-            passing &= sampled_slots(page)
-        count = append_slots(slots, count, page * PAGE_SLOTS, passing)
-        page += 1
-    return count, page
+    while at < end and count < enough and len(narrow):  # a choice within one loop costs a fifth more
+        count = _list_page(
+            pages, expressions, failing, first_word, narrow[uint64(at)], sampling, slots, count
+        )
+        at += 1
+    while at < end and count < enough:
+        count = _list_page(pages, expressions, failing, first_word, at, sampling, slots, count)
+        at += 1
+    return count, at
+
+
+@inlined
+def _list_page(
+    pages: np.ndarray,
+    expressions: np.ndarray,
+    failing: np.ndarray,
+    first_word: int,
+    page: int,
+    sampling: bool,
+    slots: np.ndarray,
+    count: int,
+) -> int:
+    header = pages[uint64(page)]
+    segment_word = first_word + header.segment * (SEGMENT_ITEMS // 32)
+    passing = header.serving & ~page_bits(failing, segment_word, expressions, page * PAGE_SLOTS)
+    if sampling:
+        passing &= sampled_slots(page)
+    return append_slots(slots, count, page * PAGE_SLOTS, passing)
 
 
 @kernel

@@ -39,6 +39,19 @@ def scoring_fields(_: Any, scoring: Any, slots: Any, at: Any) -> Any:
 
 
 @intrinsic
+def all_bits(_: Any, bits: Any, bits_at: Any) -> Any:
+    """Whether the 256 bits at `bits[bits_at:]` are all set."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        row = Vector(I32, 8)
+        words = load_as(builder, element_pointer(context, builder, bits, *args), row, I64(0))
+        unset = builder.bitcast(builder.icmp_unsigned("!=", words, row([-1] * 8)), I8)
+        return builder.icmp_unsigned("==", unset, I8(0))
+
+    return types.boolean(bits, types.int64), generate
+
+
+@intrinsic
 def page_bits(_: Any, bits: Any, bits_at: Any, places: Any, places_at: Any) -> Any:
     """Of the 256 bits at `bits[bits_at:]`, those that the 64 bytes at `places[places_at:]` name."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from mirach_kernels.batch import CANDIDATE, GATES, PATHS_PER_USER
 from mirach_kernels.cpu import isa
 from mirach_kernels.cpu.dots import STEP_WEIGHTS
-from mirach_kernels.cpu.eligibility import LIST_ROOM, Listing, Queue
+from mirach_kernels.cpu.eligibility import LIST_ROOM, NARROW_PAGES, Listing, Queue
 from mirach_kernels.cpu.lanes import LANES
 from mirach_kernels.cpu.match import CURSOR, REGISTER_WORDS
 from mirach_kernels.cpu.ordering import BUCKETS, STACK_ROOM
@@ -20,6 +20,7 @@ from mirach_kernels.tables import allocate
 class Scratch(NamedTuple):
     registers: np.ndarray
     cursors: np.ndarray
+    narrow_pages: np.ndarray
     experts: Experts
     listing: Listing
     stages: Stages
@@ -30,6 +31,7 @@ def new_scratch(steps: int, users: int, dim: int) -> Scratch:
     return Scratch(
         registers=allocate((1 + GATES) * REGISTER_WORDS, np.uint32),
         cursors=allocate(steps, CURSOR),
+        narrow_pages=allocate(NARROW_PAGES, np.int32),
         experts=Experts(np.zeros(users * GROUPS, GROUP), weights, allocate(PRODUCTS, np.int32)),
         listing=Listing(_queue(LIST_ROOM), *allocate((4, LIST_ROOM), np.uint32)),
         stages=Stages(

@@ -23,6 +23,7 @@ from mirach_kernels.cpu.eligibility import (
     count_serving,
     interleave,
     keep_eligible,
+    list_narrow_pages,
     list_targeted,
     pace_campaigns,
     program_of,
@@ -64,6 +65,7 @@ def _scan_pages(
     pacing: np.ndarray,
     selections: Selections,
     scratch: Scratch,
+    narrow: np.ndarray,
     first_page: int,
     end_page: int,
     sampling: bool,
@@ -84,7 +86,15 @@ def _scan_pages(
             while page < stretch_end:
                 first_word = batch.programs[user.program].first_word
                 count, page = list_targeted(
-                    tables, failing, first_word, page, stretch_end, enough, sampling, listing.ads.slots
+                    tables,
+                    failing,
+                    first_word,
+                    narrow,
+                    page,
+                    stretch_end,
+                    enough,
+                    sampling,
+                    listing.ads.slots,
                 )
                 if number == 0:
                     stretch_end = page
@@ -156,11 +166,13 @@ def _compile() -> Any:
             pace_campaigns(tables.campaigns, user, failing, first_word, first, end, pacing[task % users])
             task = _finish_and_claim(counters, _PACE, tasks)
 
-        tasks = -(-tables.page_count // task_pages)
+        listed = list_narrow_pages(tables, batch, failing, scratch.narrow_pages)  # each thread finds the same
+        narrow, pages = scratch.narrow_pages[: max(listed, 0)], tables.page_count if listed < 0 else listed
+        tasks = -(-pages // task_pages)
         task = _claim(counters, _SCAN, tasks)
         while task >= 0:
-            first, end = task * task_pages, min((task + 1) * task_pages, tables.page_count)
-            _scan_pages(tables, batch, failing, pacing, selections, scratch, first, end, sampling)
+            first, end = task * task_pages, min((task + 1) * task_pages, pages)
+            _scan_pages(tables, batch, failing, pacing, selections, scratch, narrow, first, end, sampling)
             task = _finish_and_claim(counters, _SCAN, tasks)
 
         task = _claim(counters, _FINISH, len(batch.paths))

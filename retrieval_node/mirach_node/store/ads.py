@@ -10,13 +10,14 @@ from mirach_kernels.tables import (
     PAGE,
     PAGE_SLOTS,
     SCORING,
+    SEGMENT,
     SEGMENT_ITEMS,
     VECTOR_OFFSET,
     allocate,
 )
 from mirach_node.store import slots as layout
 from mirach_node.store.growth import Aside, enlarged, roomy, with_room
-from mirach_node.store.slots import ADS, PAGES, SEED, SEGMENT, Slots
+from mirach_node.store.slots import ADS, PAGES, SEED, Slots
 from mirach_node.store.state import State, typed_like
 from mirach_protocol.rows import AdRows, VectorRows
 from mirach_protocol.scalars import ABSENT, EARLIEST_US, LATEST_US

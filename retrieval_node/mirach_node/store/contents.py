@@ -110,6 +110,7 @@ class Contents:
             columns["controls"],
             columns["flights"],
             slots.pages,
+            slots.segments,
             self.campaigns.table,
             targeting.rows,
             targeting.words,

@@ -18,7 +18,6 @@ from mirach_node.store.hashing import scramble
 from mirach_protocol.jit import entry, inner, long_entry
 from mirach_protocol.memory import move, prefetch
 
-SEGMENT = np.dtype([("ads", "i4"), ("last_page", "i4")])
 ADS, PAGES, FREE_PAGES, FIRST_FREE, SEED = range(5)
 
 
