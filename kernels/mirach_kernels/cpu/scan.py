@@ -15,10 +15,9 @@ from mirach_kernels.cpu.codegen import inlined, kernel
 from mirach_kernels.cpu.eligibility import Queue
 from mirach_kernels.cpu.gathers import prefetch
 from mirach_kernels.cpu.lanes import LANES
-from mirach_kernels.cpu.score import GROUPS, Experts, exact_scores, group_count, paced_price
+from mirach_kernels.cpu.score import GROUPS, Ads, Experts, exact_scores, group_count, paced_price
 from mirach_kernels.cpu.selection import FIRST, LOCK, STATE_COLUMNS, Selections, offer
 from mirach_kernels.cpu.sift import ENOUGH, LIMIT, NEXT, Sieve, fetch_ahead, pass_on, sift
-from mirach_kernels.tables import Tables
 
 _LEAD = 64  # more would push ads out of the first-level cache before their turn
 _TRIAL, _WORTHWHILE = 256, 0.55  # the first stage is left out if more than this share of the ads pass it
@@ -41,7 +40,7 @@ class Stages(NamedTuple):
 
 @kernel
 def scan(
-    tables: Tables,
+    ads: Ads,
     batch: Batch,
     number: int,
     experts: Experts,
@@ -57,7 +56,7 @@ def scan(
         stages.bars[: user.end_path - user.first_path],
     )
     scratch = stages.fetching, experts.products, stages.fields, stages.places
-    sieve = Sieve(tables, groups, experts.weights, bars, stages.tie, controlled, slots, *scratch)
+    sieve = Sieve(ads, groups, experts.weights, bars, stages.tie, controlled, slots, *scratch)
     sieve.fetching[NEXT], sieve.fetching[LIMIT] = 0, min(_LEAD, count)
     while sieve.fetching[NEXT] < sieve.fetching[LIMIT]:
         fetch_ahead(sieve)
@@ -81,9 +80,9 @@ def scan(
             first, promising = sift(sieve, False, eligible, first, count, _LEAD, stages.promising, 0)
             tried, passed = tried + first, passed + promising
         for at in range(was_close, close):
-            prefetch(tables.ids, stages.close.slots[uint64(at)])
+            prefetch(ads.ids, stages.close.slots[uint64(at)])
         if close >= ENOUGH or (close and first == count and sifted == promising):
-            _settle(tables, batch, user, groups, experts, controlled, stages, close, selections)
+            _settle(ads, batch, user, groups, experts, controlled, stages, close, selections)
             has_bars, close = _read_bars(batch, user, selections, sieve), 0
 
 
@@ -107,7 +106,7 @@ def _read_bars(batch: Batch, user: np.record, selections: Selections, sieve: Sie
 
 @kernel
 def _settle(
-    tables: Tables,
+    ads: Ads,
     batch: Batch,
     user: np.record,
     groups: np.ndarray,
@@ -120,10 +119,10 @@ def _settle(
     """Scores the close ads exactly, and offers them to their paths."""
     slots, columns, relevance, ecpm = stages.close.slots, stages.columns, stages.relevance, stages.ecpm
     for first in range(0, count, LANES):
-        exact_scores(tables, groups, experts, slots, first, columns)
+        exact_scores(ads, groups, experts, slots, first, columns)
         for lane in range(LANES):
             at = uint64(first + lane)
-            price = paced_price(tables, slots[at])
+            price = paced_price(ads, slots[at])
             p = 1.0 if math.copysign(1.0, price) < 0 else columns[LANES + lane]
             relevance[at], ecpm[at] = columns[lane], abs(price) * p
 
@@ -132,8 +131,8 @@ def _settle(
         scores, offering = relevance if path.by_relevance else ecpm, 0
         for at in range(uint64(count)):
             ad = stages.offered[uint64(offering)]
-            ad.score, ad.relevance, ad.id = scores[at], relevance[at], tables.ids[slots[at]]
-            ad.advertiser = tables.controls[slots[at]].advertiser if tables.has_controls else 0
+            ad.score, ad.relevance, ad.id = scores[at], relevance[at], ads.ids[slots[at]]
+            ad.advertiser = ads.controls[slots[at]].advertiser if ads.has_controls else 0
             on_path = stages.close.paths[at] >> number - user.first_path & 1 if controlled else 1
             offering += on_path & (ecpm[at] >= path.floor) & (scores[at] >= bar)
         if offering and (path.k or path.counts):

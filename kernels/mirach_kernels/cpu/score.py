@@ -44,6 +44,24 @@ _EXP_TERMS = tuple(1 / math.factorial(power) for power in range(10, -1, -1))
 _LN2, _ROUNDER = math.log(2), 1.5 * 2**52
 
 
+class Ads(NamedTuple):
+    """The part of `Tables` that scoring reads. Each call copies a description of every array in it."""
+
+    vectors: np.ndarray
+    scoring: np.ndarray
+    ids: np.ndarray
+    controls: np.ndarray
+    campaigns: np.ndarray
+    has_controls: bool
+
+
+@inlined
+def ads_of(tables: Tables) -> Ads:
+    return Ads(
+        tables.vectors, tables.scoring, tables.ids, tables.controls, tables.campaigns, tables.has_controls
+    )
+
+
 class Experts(NamedTuple):
     groups: np.ndarray  # GROUP [users * GROUPS]
     weights: np.ndarray  # for each group, as `dots` lays them out
@@ -103,17 +121,17 @@ def _pack(vector: np.ndarray, weights: np.ndarray) -> tuple[int, int]:
 
 @kernel
 def exact_scores(
-    tables: Tables, groups: np.ndarray, experts: Experts, slots: np.ndarray, at: int, out: np.ndarray
+    ads: Ads, groups: np.ndarray, experts: Experts, slots: np.ndarray, at: int, out: np.ndarray
 ) -> None:
     """Leaves the relevance in `out[:16]` and p in `out[16:32]`. `out` has a row of 16 for every column."""
     for lane in range(LANES):
-        ad = tables.scoring[slots[uint64(at + lane)]]
+        ad = ads.scoring[slots[uint64(at + lane)]]
         out[lane], out[LANES + lane] = ad.peak, ad.bias
     peak, bias, top = load(out, 0), load(out, LANES), splat(-np.inf)
     for index in range(len(groups)):
         group = groups[index]
         value_and_key_dots(
-            tables.vectors,
+            ads.vectors,
             slots,
             at,
             experts.weights,
@@ -141,10 +159,10 @@ def exact_scores(
 
 
 @inlined
-def paced_price(tables: Tables, slot: int) -> float:
+def paced_price(ads: Ads, slot: int) -> float:
     """Signed, like the price."""
-    pacing = tables.campaigns[tables.controls[slot].campaign].pacing if tables.has_controls else 1.0
-    return pacing * tables.scoring[slot].price
+    pacing = ads.campaigns[ads.controls[slot].campaign].pacing if ads.has_controls else 1.0
+    return pacing * ads.scoring[slot].price
 
 
 @inlined

@@ -30,7 +30,7 @@ from mirach_kernels.cpu.eligibility import (
 )
 from mirach_kernels.cpu.match import BLOCK_WORDS, match_block, open_cursors
 from mirach_kernels.cpu.scan import scan
-from mirach_kernels.cpu.score import pack_experts
+from mirach_kernels.cpu.score import ads_of, pack_experts
 from mirach_kernels.cpu.scratch import Scratch
 from mirach_kernels.cpu.selection import ELIGIBLE, STATE_COLUMNS, Selections, keep_best
 from mirach_kernels.tables import VECTOR_OFFSET, Tables
@@ -111,7 +111,7 @@ def _scan_pages(
                     fetch_add(selections.state, (user.first_path + path) * STATE_COLUMNS + ELIGIBLE, eligible)
                 if count and scored:
                     scan(
-                        tables,
+                        ads_of(tables),
                         batch,
                         number,
                         experts,

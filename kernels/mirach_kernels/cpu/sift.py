@@ -11,8 +11,7 @@ from mirach_kernels.cpu.dots import TILE, value_and_key_dots, value_dots
 from mirach_kernels.cpu.eligibility import Queue
 from mirach_kernels.cpu.gathers import append_slots, prefetch, scoring_fields
 from mirach_kernels.cpu.lanes import ALL_LANES, LANES, below, load, maximum, store
-from mirach_kernels.cpu.score import GROUPS, paced_price
-from mirach_kernels.tables import Tables
+from mirach_kernels.cpu.score import GROUPS, Ads, paced_price
 
 FETCH_ADS = 8
 NEXT, LIMIT = range(2)
@@ -25,7 +24,7 @@ _BIAS, _PRICE, _VALUE, _TOP, _TOTAL, _WEIGHT, _SIZE = range(0, FIELDS, STRETCH)
 
 
 class Sieve(NamedTuple):
-    tables: Tables
+    ads: Ads
     groups: np.ndarray  # the user's
     weights: np.ndarray
     bars: np.ndarray  # float32 [the user's paths, 2]: the least relevance and eCPM that could still win
@@ -85,7 +84,7 @@ def _tile(index: int, at: int) -> int:
 @inlined
 def _multiply(sieve: Sieve, gated: bool, slots: np.ndarray, first: int, count: int) -> None:
     """Each step of a sift is a short loop of its own, whose rounds the processor can overlap."""
-    vectors, weights, out, groups = sieve.tables.vectors, sieve.weights, sieve.products, len(sieve.groups)
+    vectors, weights, out, groups = sieve.ads.vectors, sieve.weights, sieve.products, len(sieve.groups)
     for at in range(0, count, LANES):
         for index in range(groups):
             fetch_ahead(sieve)
@@ -103,7 +102,7 @@ def _bound_values(sieve: Sieve, gated: bool, index: int, slots: np.ndarray, firs
     for at in range(0, count, LANES):
         fetch_ahead(sieve)
         tile = _tile(index, at)
-        peak, bias, price = scoring_fields(sieve.tables.scoring, slots, first + at)
+        peak, bias, price = scoring_fields(sieve.ads.scoring, slots, first + at)
         if gated:
             sums = gated_sums(products, tile, group, peak)
             if len(sieve.groups) > 1:
@@ -169,7 +168,7 @@ def _losing_ties(sieve: Sieve, slots: np.ndarray, first: int, per_mille: int) ->
     losing, score, relevance = 0, sieve.tie[0], sieve.tie[1]
     for index in range(uint64(append_slots(sieve.places, 0, 0, uint64(per_mille)))):
         at = int64(sieve.places[index])
-        ecpm = -paced_price(sieve.tables, slots[uint64(first + at)])
+        ecpm = -paced_price(sieve.ads, slots[uint64(first + at)])
         losing |= int64((ecpm <= score) & (sieve.fields[uint64(_VALUE + at)] < relevance)) << at
     return losing
 
@@ -180,15 +179,15 @@ def fetch_ahead(sieve: Sieve) -> None:
 
     The middle of a long vector is left to `dots`: so many loads at once would stall the arithmetic.
     """
-    at, slots, dim = sieve.fetching[NEXT], sieve.eligible, sieve.tables.vectors.shape[1]
+    at, slots, dim = sieve.fetching[NEXT], sieve.eligible, sieve.ads.vectors.shape[1]
     if at >= sieve.fetching[LIMIT]:
         return
     sieve.fetching[NEXT] = at + FETCH_ADS
     for ad in range(FETCH_ADS):
         slot = slots[uint64(at + ad)]
-        prefetch(sieve.tables.scoring, slot)
-        prefetch(sieve.tables.vectors, slot * dim)
-        prefetch(sieve.tables.vectors, slot * dim + dim - 1)
+        prefetch(sieve.ads.scoring, slot)
+        prefetch(sieve.ads.vectors, slot * dim)
+        prefetch(sieve.ads.vectors, slot * dim + dim - 1)
     if 64 < dim < 128:  # it may lie across three lines
         for ad in range(FETCH_ADS):
-            prefetch(sieve.tables.vectors, slots[uint64(at + ad)] * dim + 64)
+            prefetch(sieve.ads.vectors, slots[uint64(at + ad)] * dim + 64)
