@@ -85,6 +85,7 @@ def run(report: Report, site: Site, indexer: IndexerProcess, workload: Workload,
             others = [site.broker.process.pid, indexer.process.pid, pool.submit(os.getpid).result()]
             with alone_on_a_core(os.getpid(), others):
                 rise = _searches(report, node, workload, stream, seconds / _WINDOWS)
+            stream.run(seconds / 2, campaign_id=1)  # the first such ad adds a column to the shard
             in_turn = np.percentile(stream.run(seconds, campaign_id=1), [50, 99])
             report.at_most("Publish to servable for ads of a campaign, p50", in_turn[0], 20, "ms")
             report.at_most("Publish to servable for ads of a campaign, p99", in_turn[1], 100, "ms")
