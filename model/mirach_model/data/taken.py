@@ -4,8 +4,7 @@ import numpy as np
 
 from mirach_model.data.delivery import Timeline
 from mirach_model.data.events import Events
-
-_MOST_EXCLUDED = 100_000  # the engine's limit
+from mirach_protocol.limits import MAX_EXCLUDED_IDS
 
 
 def taken_before(events: Events, rows: np.ndarray) -> list[np.ndarray]:
@@ -18,4 +17,4 @@ def taken_before(events: Events, rows: np.ndarray) -> list[np.ndarray]:
     ads, owners = events.ads[firsts[timeline.order]], events.owners[rows]
     starts = timeline.before(owners, events.times_us.min(keepdims=True))
     stops = timeline.before(owners, events.times_us[rows])
-    return [ads[start:stop][-_MOST_EXCLUDED:] for start, stop in zip(starts, stops, strict=True)]
+    return [ads[start:stop][-MAX_EXCLUDED_IDS:] for start, stop in zip(starts, stops, strict=True)]
